@@ -1,0 +1,164 @@
+"""Score one subject: each phase goes through the real frame step, with no motion scored beside it."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from bench import metrics
+from bench.subjects import TUMOUR, Loader, Phase
+from engines.model import load_model
+from engines.onnx_runtime import OnnxEngine
+from tracker.errors import UndertowError
+from tracker.frame import FrameStep
+from tracker.gating.reasons import Fault
+from tracker.geometry.grid import Array, Grid, resample, vector
+from tracker.geometry.room import transform
+from tracker.geometry.sampling import solve_inverse
+from tracker.motion.phases import skin_cloud
+from tracker.motion.reference import reference_channels, scaled_ct
+from tracker.motion.warp import Warper
+from tracker.patient.anatomy import Anatomy
+from tracker.patient.body import outline
+from tracker.patient.case import Target
+from tracker.settings import Settings
+from tracker.simulation.cases import case_of
+from tracker.stream.wire import Cloud
+
+OURS, STILL = "undertow", "no motion"
+
+
+class Protocol(msgspec.Struct, frozen=True):
+    model: Path | None = None
+    compare: Path | None = None
+    fit: tuple[float, ...] = ()  # Phases that the model is adapted to, and that are not scored.
+    only: tuple[float, ...] = ()
+    ceiling: bool = True
+    rival: bool = False
+
+
+class Score(msgspec.Struct, frozen=True):
+    subject: str
+    percent: float
+    method: str
+    metrics: dict[str, float]
+    errors_mm: list[float] = []
+    radii_mm: list[float] = []
+
+
+@dataclass(frozen=True)
+class Estimate:
+    dvf: Array
+    grid: Grid
+    radii_mm: Array | None = None
+    tracked: bool = True
+
+
+Method = Callable[[Array, Anatomy], Estimate]  # From a phase's cloud in patient space, and its anatomy.
+
+
+def _still(grid: Grid, tracked: bool = True) -> Estimate:
+    return Estimate(np.zeros((*grid.shape, 3), np.float32), grid, tracked=tracked)
+
+
+def _through(step: FrameStep) -> Method:
+    def estimate(cloud: Array, _: Anatomy) -> Estimate:
+        step.views.forget()
+        try:
+            frame = step(Cloud(transform(np.linalg.inv(step.patient_from_room), cloud)))
+        except Fault:
+            return _still(step.model.grid, tracked=False)  # Scored as no motion, and counted.
+        return Estimate(frame.dvf, step.model.grid, frame.radii_mm)
+
+    return estimate
+
+
+def _ceiling(step: FrameStep) -> Method:
+    """DIR-Tissue alone, which is shown the phase's CT."""
+    from export.torch_engine import TorchEngine
+
+    grid = step.model.grid
+    register = TorchEngine(step.engine.model, "cpu").registration(
+        reference_channels(step.case.anatomy, step.model.body)
+    )
+    return lambda _, anatomy: Estimate(
+        register(resample(scaled_ct(anatomy.hu) * anatomy.body, anatomy.grid, grid)), grid
+    )
+
+
+def _point_scores(
+    estimate: Estimate, names: list[str], planned_mm: Array, phase: Phase
+) -> tuple[dict[str, float], list[float], list[float]]:
+    known = [n for n, name in enumerate(names) if name in phase.points_mm]
+    if not known:
+        return {}, [], []
+    found = solve_inverse(estimate.dvf, estimate.grid, planned_mm[known])[0]
+    errors = np.linalg.norm(found - [phase.points_mm[names[n]] for n in known], axis=1)
+    tumour = np.array([names[n] == TUMOUR for n in known])
+    means = {
+        key: float(errors[where].mean())
+        for key, where in (("landmark_mm", ~tumour), ("target_mm", tumour))
+        if where.any()
+    }
+    return means, errors.tolist(), [] if estimate.radii_mm is None else estimate.radii_mm[known].tolist()
+
+
+def score_subject(name: str, load: Loader, protocol: Protocol) -> tuple[list[Score], dict[str, float]]:
+    """The scores, and the seconds that each method took to prepare."""
+    subject = load()
+    names, planned_mm = list(subject.points_mm), np.array(list(subject.points_mm.values())).reshape(-1, 3)
+    fitted = [phase for phase in subject.phases if phase.percent in protocol.fit]
+    tested = [
+        phase
+        for phase in subject.phases
+        if phase.percent not in protocol.fit and phase.percent in (protocol.only or [phase.percent])
+    ]
+    if not tested or (protocol.fit and not fitted):
+        raise UndertowError(
+            f"{name} has phases {[p.percent for p in subject.phases]} beside its reference. Check --fit and --only."
+        )
+    began = time.perf_counter()
+    case = case_of(
+        subject.reference,
+        [Target(n, vector(at), True) for n, at in subject.points_mm.items()],
+        [p.source for p in fitted],
+    )
+    prepare_s, anatomy = {OURS: time.perf_counter() - began}, case.anatomy
+    step = FrameStep(case, OnnxEngine(load_model(protocol.model)), Settings(baseline="ct"))
+    methods: dict[str, Method] = {OURS: _through(step), STILL: lambda *_: _still(anatomy.grid.covered_by((2, 2, 2)))}
+    if protocol.compare:
+        methods["compared"] = _through(FrameStep(case, OnnxEngine(load_model(protocol.compare)), step.settings))
+    if protocol.ceiling and find_spec("torch"):
+        methods["DIR-Tissue"] = _ceiling(step)
+    if protocol.rival:
+        from bench.elastix_pca import ElastixPca
+
+        rival = ElastixPca(subject.reference, anatomy, [phase.source for phase in fitted])
+        methods["elastix + PCA"], prepare_s["elastix + PCA"] = (
+            lambda cloud, _: Estimate(rival.dvf(cloud), rival.grid),
+            rival.seconds,
+        )
+
+    scores = []
+    for phase in tested:
+        scan = phase.source.read()
+        outlined, grid = outline(scan, anatomy.grid), metrics.paper_grid(anatomy, subject.reference, scan)
+        zero = _still(grid.covered_by((2, 2, 2)))
+        true_hu = Warper(scan, zero.grid, grid).warp(zero.dvf)
+        lungs, reference_lungs = (resample(a.lungs, a.grid, grid) > 0.5 for a in (outlined, anatomy))
+        cloud = skin_cloud(outlined) if phase.cloud is None else phase.cloud
+        for method, estimate_from in methods.items():
+            estimate = estimate_from(cloud, outlined)
+            made_hu = Warper(subject.reference, estimate.grid, grid).warp(estimate.dvf)
+            means, errors_mm, radii_mm = _point_scores(estimate, names, planned_mm, phase)
+            found = metrics.image_metrics(made_hu, true_hu, lungs, lungs ^ reference_lungs) | means
+            found |= {
+                "folded_voxels": metrics.folded_voxels(estimate.dvf, estimate.grid, anatomy),
+                "not_tracked": int(not estimate.tracked),
+            }
+            scores.append(Score(name, phase.percent, method, found, errors_mm, radii_mm))
+    return scores, prepare_s

@@ -1,0 +1,154 @@
+"""Drive a real service over its sockets, on the camera's clock, and time what comes back."""
+
+import json
+import tempfile
+import threading
+import time
+from collections import defaultdict
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import zmq
+
+from bench.process import ServeProcess
+from bench.timing import Spread
+from tracker.errors import UndertowError
+from tracker.geometry.grid import Array
+from tracker.geometry.room import patient_from_room
+from tracker.patient.case import Case, load_case
+from tracker.simulation.patient import RoomCamera
+from tracker.simulation.player import patient_of
+from tracker.stream.security import Socket, connect
+from tracker.stream.wire import Cloud, now_us
+
+STAGES = ("receive", "fuse", "cascade", "gate")
+_WARM_UP_S = 1.5
+_BREATH_S = 4.0
+_LOOP_BYTES = 600e6
+
+
+class Load(msgspec.Struct, frozen=True):
+    points: int = 100_000
+    cameras: int = 1
+    rate_hz: float = 30.0
+    subscribers: int = 1
+    topics: tuple[str, ...] = ("dvf", "volume")
+    record: bool = False
+    engine: str = "auto"
+
+
+class Latency(msgspec.Struct, frozen=True):
+    load: Load
+    engine: str
+    output_shape: tuple[int, int, int]
+    frames: int
+    dropped_percent: dict[str, float]  # By topic.
+    stages: dict[str, Spread]  # Inside the service.
+    end_to_end: dict[str, Spread]  # From capture until a subscriber holds the topic.
+    memory_mb: float
+    start_s: float
+
+    def misses(self, budget_ms: float | None) -> list[str]:
+        p99_ms, dropped = self.end_to_end["state"].p99_ms, self.dropped_percent["state"]
+        if budget_ms is None or (p99_ms <= budget_ms and dropped < 1):
+            return []
+        return [f"state took {p99_ms:.1f} ms at p99 against {budget_ms:g} ms, with {dropped}% lost"]
+
+
+def breath_of_clouds(case: Case, load: Load, camera: int = 0) -> list[Array]:
+    """One breath that loops, each cloud with exactly `load.points` finite points."""
+    frames = max(min(round(_BREATH_S * load.rate_hz), int(_LOOP_BYTES / 12 / load.points / load.cameras)), 8)
+    patient = patient_of(case, 0, lambda time_s: float(np.sin(np.pi * time_s / _BREATH_S) ** 4))
+    to_patient = patient_from_room(case.manifest.isocenter_mm, case.manifest.feet_first)
+    depth_camera = RoomCamera.watching(
+        patient, to_patient, camera, int(load.points * 1.2), sideways_deg=(0, 30, -30)[camera]
+    )
+    clouds = []
+    for frame in range(frames):
+        points = depth_camera.capture(patient.skin_at(frame / frames * _BREATH_S), patient.couch)
+        finite = np.flatnonzero(np.isfinite(points[:, 0]))
+        clouds.append(points[finite[np.linspace(0, len(finite) - 1, load.points).astype(int)]])
+    return clouds
+
+
+@dataclass
+class _Cameras:
+    sockets: list[Socket]
+    clouds: list[list[Array]]
+    rate_hz: float
+    frames: int
+
+    def run(self) -> None:
+        """Never waits for a reply. Frames that this thread itself sends late are still all sent."""
+        start = time.monotonic()
+        for seq in range(self.frames):
+            for n, (socket, clouds) in enumerate(zip(self.sockets, self.clouds, strict=True)):
+                time.sleep(max(start + (seq + n / len(self.sockets)) / self.rate_hz - time.monotonic(), 0))
+                socket.send_multipart(
+                    Cloud(clouds[seq % len(clouds)], f"camera-{n}", seq, now_us()).encode(), copy=False
+                )
+
+
+def measure(case_path: Path, load: Load, seconds: float, *options: object) -> tuple[Latency, dict[str, list[float]]]:
+    """The summary, and every end-to-end sample by topic."""
+    case = load_case(case_path)
+    clouds = [breath_of_clouds(case, load, camera) for camera in range(load.cameras)]
+    skipped, counted = round(_WARM_UP_S * load.rate_hz), max(round(seconds * load.rate_hz), 1)
+    samples: dict[str, list[float]] = defaultdict(list)
+    seen: dict[tuple[str, int], set[tuple[str, int]]] = defaultdict(set)
+    with ExitStack() as stack:
+        recording = (
+            ["--record", Path(stack.enter_context(tempfile.TemporaryDirectory()), "bench.mcap")] if load.record else []
+        )
+        service = stack.enter_context(
+            ServeProcess(case_path, "--baseline", "ct", "--engine", load.engine, *recording, *options)
+        )
+        poller, listeners = zmq.Poller(), {}
+        for subscriber in range(load.subscribers):
+            for name, topics in (("state", ("state",)), ("bulk", load.topics)):
+                socket = stack.enter_context(connect(zmq.SUB, service.about[name], None, queue=100))
+                for topic in topics:
+                    socket.subscribe(topic)
+                poller.register(socket, zmq.POLLIN)
+                listeners[socket] = subscriber
+        publishers = [stack.enter_context(connect(zmq.PUB, service.about["input"], None, queue=4)) for _ in clouds]
+        cameras = threading.Thread(target=_Cameras(publishers, clouds, load.rate_hz, skipped + counted).run)
+        cameras.start()
+        stack.callback(cameras.join)
+        memory_mb, next_look, ends = 0.0, 0.0, float("inf")
+        while time.monotonic() < ends:
+            for socket, _ in poller.poll(50):
+                parts = socket.recv_multipart(copy=False)
+                arrived_us, topic, header = now_us(), parts[0].bytes.decode(), json.loads(parts[1].bytes)
+                known = seen[topic, listeners[socket]]
+                new = {(camera, seq) for camera, seq in header["frames"].items() if seq >= skipped} - known
+                if new and header.get("tracking", True):
+                    known |= new
+                    samples[topic].append((arrived_us - header["t_capture_us"]) / 1000)
+                    for stage, duration_us in header.get("timing_us", {}).items():
+                        samples[stage].append(duration_us / 1000)
+            if time.monotonic() > next_look:
+                memory_mb, next_look = max(memory_mb, service.memory_mb()), time.monotonic() + 0.5
+            if not cameras.is_alive():
+                ends = min(ends, time.monotonic() + 0.3)
+    if not samples["state"]:
+        raise UndertowError("The service tracked no frame of this load. Try fewer points, or a lower rate.")
+    sent, topics = counted * load.cameras, ("state", *load.topics)
+    latency = Latency(
+        load,
+        service.about["engine"],
+        case.manifest.output_grid.shape,
+        sent,
+        {
+            topic: round(100 - 100 * min(len(seen[topic, n]) for n in range(load.subscribers)) / sent, 2)
+            for topic in topics
+        },
+        {stage: Spread.of(samples[stage]) for stage in STAGES},
+        {topic: Spread.of(samples[topic]) for topic in topics if samples[topic]},
+        round(memory_mb),
+        round(service.start_s, 2),
+    )
+    return latency, {topic: samples[topic] for topic in latency.end_to_end}

@@ -1,0 +1,128 @@
+"""What `evaluate` runs on: a reference CT and its phases, real or simulated, with whatever truth is known."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from scipy import signal
+
+from tracker.errors import UndertowError
+from tracker.geometry.grid import Array, Grid, resample, vector
+from tracker.patient import structures
+from tracker.patient.body import outline
+from tracker.patient.cohort import FourD
+from tracker.patient.dicom import Series
+from tracker.patient.points import read_points
+from tracker.patient.scan import Scan
+from tracker.patient.study import Source, end_exhale, find_study, source_of
+from tracker.simulation.cases import phases_of, procedural_scan
+from tracker.simulation.patient import RoomCamera, SimulatedPatient
+from tracker.simulation.physiology import Physiology
+
+TUMOUR = "tumour"
+_LANDMARKS = 40
+
+
+@dataclass(frozen=True)
+class Phase:
+    percent: float
+    source: Source
+    points_mm: dict[str, Array] = field(default_factory=dict)  # Landmarks, and the tumour's centre.
+    cloud: Array | None = None  # In patient space. Without one, the phase's own skin is used.
+
+
+@dataclass(frozen=True)
+class Subject:
+    reference: Scan
+    points_mm: dict[str, Array]
+    phases: list[Phase]
+
+
+Loader = Callable[[], Subject]
+
+
+def _points(scan: FourD, series: Series, landmarks: Path | None) -> dict[str, Array]:
+    points = {}
+    if landmarks:
+        folder = landmarks / scan.name if (landmarks / scan.name).is_dir() else landmarks
+        if (file := folder / f"{series.phase_percent:02.0f}.csv").is_file():
+            points = {name: np.array(at) for name, at in read_points(file).items()}
+    if (drawn := scan.structure_sets.get(series.uid)) and (
+        found := structures.tumours(structures.read_structures(drawn))
+    ):
+        points[TUMOUR] = np.array(found[0].centre_mm())
+    return points
+
+
+def _reference(scan: FourD, percent: float | None) -> Series:
+    if percent is None:
+        return end_exhale(scan.phases)
+    for series in scan.phases:
+        if series.phase_percent == percent:
+            return series
+    raise UndertowError(f"Scan {scan.name} has no {percent:g}% phase. Choose another --reference.")
+
+
+def real_subject(scan: FourD, reference_percent: float | None, landmarks: Path | None) -> Subject:
+    reference = _reference(scan, reference_percent)
+    points = _points(scan, reference, landmarks)
+    if landmarks and not set(points) - {TUMOUR}:
+        raise UndertowError(
+            f"{landmarks} has no {reference.phase_percent:02.0f}.csv for the reference of scan {scan.name}. Add it."
+        )
+    others = [series for series in scan.phases if series is not reference]
+    return Subject(
+        reference.read(),
+        points,
+        [Phase(s.phase_percent or 0, source_of(s), _points(scan, s, landmarks)) for s in others],
+    )
+
+
+def _bones(scan: Scan) -> tuple[Array, Grid]:
+    grid = Grid.spanning(scan.grid.origin_mm, scan.grid.end_mm, 2.5)
+    anatomy = outline(scan, grid)
+    return np.clip(resample(scan.hu, scan.grid, grid), 100, 600) * anatomy.body - 100 * anatomy.body, grid
+
+
+def drift_subject(first: FourD, later: FourD, reference_percent: float | None) -> Subject:
+    """The first scan's reference with a later scan's phases, shifted to match on the bones as a set-up would."""
+    reference, moved = _reference(first, reference_percent).read(), _reference(later, reference_percent).read()
+    (fixed, fixed_grid), (moving, moving_grid) = _bones(reference), _bones(moved)
+    match = signal.correlate(fixed, moving, method="fft")
+    lag = np.array(np.unravel_index(match.argmax(), match.shape)) - np.array(moving.shape) + 1
+    shift_mm = np.subtract(fixed_grid.origin_mm, moving_grid.origin_mm) + lag[::-1] * 2.5
+
+    def shifted(series: Series) -> Scan:
+        scan = series.read()
+        return Scan(scan.hu, Grid(scan.grid.shape, vector(scan.grid.origin_mm + shift_mm), scan.grid.spacing_mm))
+
+    return Subject(
+        reference, {}, [Phase(s.phase_percent or 0, Source(s.label, partial(shifted, s))) for s in later.phases]
+    )
+
+
+def simulated_subject(seed: int, anatomy_path: Path | None) -> Subject:
+    """Seen by a noisy camera. The anatomy is procedural, or else the CT given, with a point low in a lung as tumour."""
+    scan, targets = (find_study(anatomy_path).reference.read(), []) if anatomy_path else procedural_scan(seed)
+    anatomy, rng = outline(scan), np.random.default_rng([seed, 6])
+    patient = SimulatedPatient(anatomy, Physiology.random(seed))
+    coarse = Grid.spanning(anatomy.grid.origin_mm, anatomy.grid.end_mm, 12.0)
+    sites = coarse.points()[anatomy.on(coarse).lungs > 0.99]
+    if len(sites) < _LANDMARKS:
+        raise UndertowError(f"No lungs were found in {anatomy_path}. Give a CT of the thorax.")
+    tumour = targets[0].position_mm if targets else rng.choice(sites[: len(sites) // 2])
+    planned = np.vstack([tumour, rng.choice(sites, _LANDMARKS, replace=False)])
+    names, truth = [TUMOUR, *map(str, range(_LANDMARKS))], patient.follow(planned)
+    camera = RoomCamera.watching(patient, np.eye(4), seed)
+    phases = [
+        Phase(
+            percent,
+            source,
+            dict(zip(names, truth(time_s), strict=True)),
+            camera.capture(patient.skin_at(time_s), patient.couch),
+        )
+        for percent, (time_s, source) in phases_of(patient, scan).items()
+    ]
+    return Subject(scan, dict(zip(names, planned, strict=True)), phases)

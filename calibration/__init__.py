@@ -1,0 +1,1 @@
+"""Tie cameras to the room and to the clock, and check them daily."""

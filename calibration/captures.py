@@ -1,0 +1,74 @@
+"""Clouds kept for calibration: captured from live cameras, or given as files."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import zmq
+
+from tracker.cameras.files import read_cloud
+from tracker.errors import UndertowError
+from tracker.files import staged
+from tracker.geometry.grid import Array
+from tracker.settings import Settings
+from tracker.stream.inlet import Inlet
+from tracker.stream.recording import RECORDING_VERSION, Preamble, Recorder, Recording
+from tracker.stream.security import Doorkeeper, Socket
+from tracker.stream.wire import Cloud, Units, now_us
+
+_WAIT_S = 10.0
+_FRAMES = 5  # Of a still phantom. More would only average noise that is no longer the limit.
+
+
+def capture(path: Path, endpoint: str, seconds: float, keys: Path | None) -> Counter[str]:
+    """Stand in for the service, and record what the cameras send from their first cloud on."""
+    counts: Counter[str] = Counter()
+    with ExitStack() as stack:
+        context: zmq.Context[Socket] = zmq.Context()
+        stack.callback(context.destroy, 0)
+        inlet, door = Inlet(context), Doorkeeper(context, keys)
+        stack.callback(door.close)
+        door.bind(inlet.socket, endpoint, "cameras")
+        if not inlet.socket.poll(round(_WAIT_S * 1000)):
+            raise UndertowError(f"No camera sent to {endpoint} in {_WAIT_S:g} s. Start one with `undertow camera`.")
+        recorder = Recorder(
+            stack.enter_context(staged(path)), Preamble(RECORDING_VERSION, "", "", "", "", Settings(), None)
+        )
+        stack.callback(recorder.close)
+        ends = time.monotonic() + seconds
+        while time.monotonic() < ends:
+            for event in inlet.drain() if inlet.socket.poll(50) else ():
+                if isinstance(event, Cloud):
+                    recorder.add_event(event, now_us())
+                    counts[event.camera] += 1
+        if not counts or "recording_failed" in recorder.warnings:
+            raise UndertowError(
+                f"Nothing valid could be written to {path}. Check the cameras' messages, and the free space."
+            )
+    return counts
+
+
+def clouds_in(path: Path) -> Iterator[Cloud]:
+    return (recorded.event for recorded in Recording(path).events() if isinstance(recorded.event, Cloud))
+
+
+def still_clouds(sources: list[str], units: Units | None) -> dict[str, Array]:
+    """Each camera's points in millimetres. A source is a capture, or NAME=FILE."""
+    clouds: dict[str, list[Array]] = {}
+    for source in sources:
+        name, _, file = source.partition("=")
+        if file and not Path(source).exists():
+            if units is None:
+                raise UndertowError("Cloud files do not say their unit. Give --units mm or --units m.")
+            found: Iterator[Cloud] = iter([Cloud(read_cloud(Path(file)), name, units=units)])
+        else:
+            found = clouds_in(Path(source))
+        for cloud in found:
+            if len(frames := clouds.setdefault(cloud.camera, [])) < _FRAMES:
+                frames.append(cloud.points * cloud.mm_per_unit)
+    if not clouds:
+        raise UndertowError("There are no clouds to calibrate from. Make some with `undertow capture`.")
+    return {name: np.vstack(frames) for name, frames in sorted(clouds.items())}

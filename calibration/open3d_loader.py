@@ -1,0 +1,16 @@
+"""Open3D, or a message that says what it lacks."""
+
+from tracker.errors import UndertowError
+
+try:
+    import open3d as o3d
+except ModuleNotFoundError:
+    raise
+except (ImportError, OSError) as error:
+    raise UndertowError(
+        f"Open3D cannot load a system library ({error}). On Debian or Ubuntu, run: sudo apt install libusb-1.0-0 libgl1 libegl1"
+    ) from error
+
+o3d.utility.set_verbosity_level(o3d.utility.VerbosityLevel.Error)
+
+__all__ = ["o3d"]

@@ -1,0 +1,81 @@
+"""Daily QA: today's fit of the phantom against the calibration, with a history."""
+
+from datetime import datetime
+from itertools import combinations
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+import numpy as np
+
+from calibration.fit import difference, locate
+from calibration.phantom import Phantom
+from tracker.errors import UndertowError
+from tracker.files import staged
+from tracker.geometry.grid import Array
+from tracker.geometry.room import Room
+
+
+class Check(msgspec.Struct, frozen=True):
+    """One camera against its calibration, or two against each other."""
+
+    cameras: list[str]
+    passed: bool
+    off_mm: float | None = None
+    off_deg: float | None = None
+    problem: str = ""
+
+
+class Day(msgspec.Struct, frozen=True):
+    version: Literal[1]
+    time: datetime
+    tolerance_mm: float
+    tolerance_deg: float
+    passed: bool
+    checks: list[Check]
+
+
+def check_room(
+    room: Room, clouds: dict[str, Array], phantom: Phantom, tolerance_mm: float, tolerance_deg: float
+) -> Day:
+    def check(cameras: list[str], a: Array, b: Array) -> Check:
+        off_mm, off_deg = difference(a, b)
+        return Check(cameras, off_mm <= tolerance_mm and off_deg <= tolerance_deg, round(off_mm, 3), round(off_deg, 3))
+
+    checks, changes = [], {}
+    for name in sorted({*room.cameras, *clouds}):
+        try:
+            if name not in clouds or name not in room.cameras:
+                raise UndertowError(
+                    f"Camera {name!r} {'is not in the room file' if name in clouds else 'sent no cloud'}."
+                )
+            changes[name] = room.cameras[name].room_from_camera @ np.linalg.inv(
+                locate(name, clouds[name], phantom).room_from_camera
+            )
+            checks.append(check([name], changes[name], np.eye(4)))
+        except UndertowError as error:
+            checks.append(Check([name], False, problem=str(error)))
+    # A phantom set up wrongly moves all cameras alike, so a difference between two is the cameras' own.
+    checks += [check([a, b], changes[a], changes[b]) for a, b in combinations(changes, 2)]
+    return Day(
+        1,
+        datetime.now().astimezone().replace(microsecond=0),
+        tolerance_mm,
+        tolerance_deg,
+        all(c.passed for c in checks),
+        checks,
+    )
+
+
+def read_history(path: Path) -> list[Day]:
+    try:
+        return msgspec.json.Decoder(Day).decode_lines(path.read_bytes()) if path.exists() else []
+    except msgspec.DecodeError as error:
+        raise UndertowError(
+            f"{path} is not a QA history of this release ({error}). Choose another --history."
+        ) from error
+
+
+def write_history(path: Path, days: list[Day]) -> None:
+    with staged(path) as draft:
+        draft.write_bytes(msgspec.json.Encoder().encode_lines(days))

@@ -1,0 +1,35 @@
+"""Write to room.toml, keeping whatever else it holds."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from calibration.fit import Fit
+from tracker.files import staged
+from tracker.geometry.room import ROOM_VERSION, read_room
+
+
+def update_room(path: Path, cameras: dict[str, dict[str, Any]]) -> None:
+    document = tomlkit.document()
+    if path.exists():
+        read_room(path)
+        document = tomlkit.parse(path.read_text(encoding="utf-8-sig"))
+    document.setdefault("version", ROOM_VERSION)
+    tables = document.setdefault("cameras", tomlkit.table(is_super_table=True))
+    for name, entries in cameras.items():
+        tables.setdefault(name, tomlkit.table()).update(entries)
+    with staged(path) as draft:
+        draft.write_text(tomlkit.dumps(document), encoding="utf-8")
+
+
+def entries_of(fit: Fit) -> dict[str, Any]:
+    return {
+        "room_from_camera": fit.room_from_camera.round(7).tolist(),
+        "calibrated": datetime.now().astimezone().replace(microsecond=0),
+        "residual_rms_mm": round(fit.rms_mm, 3),
+        "points": int(fit.agrees.sum()),
+        "uncertainty_mm": round(fit.doubt_mm, 3),
+        "uncertainty_deg": round(fit.doubt_deg, 3),
+    }

@@ -1,0 +1,66 @@
+"""An exported model: a folder with a manifest, ONNX graphs and the weights they came from.
+
+`reference.onnx` runs once per case and turns the CT into context tensors. `frame.onnx` runs per frame and
+turns a body mask and that context into a deformation field; `frame-fp16.onnx` does so in half precision.
+"""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from engines.errors import EngineError
+
+MODEL_VERSION = 1
+MANIFEST = "model.json"
+REFERENCE_GRAPH = "reference.onnx"
+Precision = Literal["fp32", "fp16"]
+FRAME_GRAPHS: dict[Precision, str] = {"fp32": "frame.onnx", "fp16": "frame-fp16.onnx"}
+PARITY_MM: dict[Precision, float] = {"fp32": 0.01, "fp16": 0.1}
+WEIGHTS = "weights.safetensors"
+SHIPPED = Path(__file__).parent / "weights" / "realtime"
+
+
+class Design(msgspec.Struct, frozen=True):
+    """What fixes a cascade's layers and the grid that it sees."""
+
+    preset: str
+    shape: tuple[int, int, int]  # z, y, x
+    finest_mm: tuple[float, float, float]  # The grid stretches beyond this spacing to cover the body.
+    binary_masks: bool
+    regions: int  # Of the region-aware convolution; 1 is a plain convolution.
+
+
+class Manifest(msgspec.Struct, frozen=True):
+    version: int
+    design: Design
+    trained_on: str
+    parity_mm: dict[Precision, float]  # The largest difference between ONNX Runtime and PyTorch at export.
+    expected_mm: list[float]  # PyTorch's answer to the start-up check.
+
+
+@dataclass(frozen=True)
+class Model:
+    folder: Path
+    manifest: Manifest
+    hash: str
+
+
+def load_model(folder: Path | None = None) -> Model:
+    """The model in `folder`, or the shipped one."""
+    folder = folder or SHIPPED
+    try:
+        text = (folder / MANIFEST).read_bytes()
+        if (version := msgspec.json.decode(text, type=dict).get("version")) != MODEL_VERSION:
+            raise EngineError(
+                f"{folder} has model version {version}; this release reads {MODEL_VERSION}. Upgrade Undertow."
+            )
+        manifest = msgspec.json.decode(text, type=Manifest)
+        digest = hashlib.sha256(
+            b"".join((folder / name).read_bytes() for name in (REFERENCE_GRAPH, *FRAME_GRAPHS.values()))
+        )
+    except (OSError, msgspec.DecodeError) as error:
+        raise EngineError(f"{folder} is not an exported model ({error}). Make one with `undertow export`.") from error
+    return Model(folder, manifest, digest.hexdigest()[:16])

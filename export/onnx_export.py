@@ -1,0 +1,114 @@
+"""Write a trained cascade as a model folder, and check it against PyTorch."""
+
+import logging
+import warnings
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import onnx
+import torch
+from safetensors.torch import save
+from torch import Tensor, nn
+
+from engines.check import probe, sampled
+from engines.model import (
+    FRAME_GRAPHS,
+    MANIFEST,
+    MODEL_VERSION,
+    PARITY_MM,
+    REFERENCE_GRAPH,
+    WEIGHTS,
+    Design,
+    Manifest,
+    Model,
+)
+from engines.onnx_runtime import OnnxEngine
+from export.torch_engine import FrameGraph, TorchEngine
+from tracker.errors import UndertowError
+from tracker.files import check_free, staged
+from tracker.geometry.grid import Array
+from tracker.motion.reference import model_grid, reference_channels
+from tracker.simulation.thorax import make_thorax
+from tracker.surface.mask import BodyMask
+from tracker.surface.skin import Skin
+from training.cascade import Cascade, build
+from training.checkpoint import Checkpoint
+
+
+class _Reference(nn.Module):
+    def __init__(self, cascade: Cascade) -> None:
+        super().__init__()
+        self.cascade = cascade
+
+    def forward(self, reference: Tensor) -> tuple[Tensor, ...]:
+        return tuple(self.cascade.context(reference).values())
+
+
+def _write_graph(module: nn.Module, inputs: dict[str, Tensor], outputs: list[str], path: Path) -> None:
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            module.eval(),
+            tuple(inputs.values()),
+            input_names=list(inputs),
+            output_names=outputs,
+            opset_version=20,
+            verbose=False,
+        )
+    assert program is not None
+    proto = program.model_proto
+    # The exporter notes source paths and stack traces, which are not the model's to publish.
+    graph = proto.graph
+    for entry in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
+        entry.ClearField("metadata_props")
+    onnx.save(proto, path)
+
+
+def _deep_breath(design: Design) -> tuple[Array, Array]:
+    """A procedural patient's reference, and their mask with the belly lifted by 10 mm."""
+    anatomy = make_thorax(0, 3.0)[0].cropped()
+    body = BodyMask(anatomy, Skin(anatomy), model_grid(anatomy, design))
+    rise_mm = np.linspace(10, 2, body.cells[0], dtype=np.float32)[:, None] * np.ones(body.cells, np.float32)
+    return reference_channels(anatomy, body), body.shares(rise_mm, np.empty_like(body.reference))
+
+
+def write_model(trained: dict[str, Tensor], design: Design, trained_on: str, out: Path) -> Manifest:
+    # The model is its half-precision weights: the graphs and any later fine-tuning all start from them.
+    weights = {name: v.half() if v.is_floating_point() and "running" not in name else v for name, v in trained.items()}
+    cascade = build(design).eval().requires_grad_(False)
+    cascade.load_state_dict(weights)
+    reference, mask = _deep_breath(design)
+    once = {"reference": torch.from_numpy(reference)[None]}
+    context = cascade.context(once["reference"])
+    with staged(out) as draft:
+        draft.mkdir()
+        (draft / WEIGHTS).write_bytes(save(weights))
+        _write_graph(_Reference(cascade), once, [f"{name}_out" for name in context], draft / REFERENCE_GRAPH)
+        model = Model(draft, Manifest(MODEL_VERSION, design, trained_on, {}, []), "")
+        truth, parity_mm = TorchEngine(model).load(reference)(mask), {}
+        for precision, name in FRAME_GRAPHS.items():
+            inputs = {"mask": torch.from_numpy(mask)[None, None], **context}
+            _write_graph(FrameGraph(cascade, list(context), precision), inputs, ["dvf"], draft / name)
+            found = OnnxEngine(model, precision=precision).load(reference)(mask)
+            parity_mm[precision] = off_mm = float(np.linalg.norm(found - truth, axis=-1).max())
+            if not off_mm <= PARITY_MM[precision]:
+                raise UndertowError(
+                    f"In {precision}, ONNX Runtime differs from PyTorch by {off_mm:.3g} mm, over {PARITY_MM[precision]} mm, "
+                    "so nothing was written. Upgrade both, and check that training converged."
+                )
+        probe_reference, probe_mask = probe(design)
+        expected_mm = (
+            sampled(TorchEngine(model).load(probe_reference)(probe_mask)).astype(float).round(5).ravel().tolist()
+        )
+        manifest = Manifest(MODEL_VERSION, design, trained_on, parity_mm, expected_mm)
+        (draft / MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
+    return manifest
+
+
+def export(run: Path, out: Path, overwrite: bool = False) -> Manifest:
+    check_free(out, overwrite, MANIFEST)
+    state = Checkpoint.load(run)
+    if state.progress.finished_stages < state.progress.stages - 1:
+        raise UndertowError(f"{run} has not reached its last stage. Repeat its `undertow train` command to finish it.")
+    return write_model(state.best, state.progress.design, state.progress.trained_on, out)

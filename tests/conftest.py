@@ -1,0 +1,42 @@
+import os
+from pathlib import Path
+
+import pytest
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+from engines.model import load_model
+from engines.onnx_runtime import OnnxEngine
+from tracker.patient.case import load_case, write_case
+from tracker.simulation.cases import case_of, procedural_scan
+
+
+@pytest.fixture(scope="session")
+def data():
+    folder = os.environ.get("UNDERTOW_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("UNDERTOW_DATA does not name the public data")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def planning():
+    """A procedural planning CT and its targets."""
+    return procedural_scan(3, 3.0)
+
+
+@pytest.fixture(scope="session")
+def case_path(planning, tmp_path_factory):
+    path = tmp_path_factory.mktemp("cases") / "case"
+    write_case(case_of(*planning), path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def case(case_path):
+    return load_case(case_path)
+
+
+@pytest.fixture(scope="session")
+def engine():
+    return OnnxEngine(load_model())

@@ -1,0 +1,186 @@
+"""What many tests need: the command line, DICOM files, and a treatment room on a simulated clock."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+from pydicom import Dataset
+from pydicom.dataset import FileMetaDataset
+from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, RTPlanStorage, RTStructureSetStorage, generate_uid
+
+from tracker.frame import FrameStep
+from tracker.gating.reasons import Reason
+from tracker.settings import load_settings
+from tracker.simulation.faults import FAULTS
+from tracker.simulation.patient import RoomCamera
+from tracker.simulation.player import patient_of
+from tracker.stream.wire import Cloud
+from tracker.supervisor import Supervisor
+
+FRAME = "1.2.826.0.1.3680043.8.498.1"
+STUDY = "1.2.826.0.1.3680043.8.498.2"
+
+
+def undertow(*arguments, fails=None):
+    """Run the command. With `fails`, check that it gives that one clear message."""
+    done = subprocess.run(
+        [sys.executable, "-m", "undertow", *map(str, arguments)], capture_output=True, text=True, timeout=900
+    )
+    assert "Traceback" not in done.stderr, done.stderr
+    assert (done.returncode != 0) == bool(fails), done.stderr
+    if fails:
+        assert fails in done.stderr and "Unexpected" not in done.stderr, done.stderr
+    return json.loads(done.stdout) if "--json" in arguments and not fails else done
+
+
+def save(path, kind, modality, **tags):
+    data = Dataset()
+    data.file_meta = FileMetaDataset()
+    data.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
+    data.update(
+        {
+            "SOPClassUID": kind,
+            "SOPInstanceUID": generate_uid(),
+            "Modality": modality,
+            "PatientID": "P1",
+            "StudyInstanceUID": STUDY,
+        }
+    )
+    data.update(tags)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    data.save_as(path, enforce_file_format=True)
+
+
+def item(**tags):
+    data = Dataset()
+    data.update(tags)
+    return data
+
+
+def write_ct(folder, scan, keep=None, **tags):
+    """One file a slice, named against their order and without extension. Returns the series' UID."""
+    uid, (x, y, z), (dx, dy, dz) = generate_uid(), scan.grid.origin_mm, scan.grid.spacing_mm
+    for k in range(len(scan.hu)) if keep is None else keep:
+        pixels = (scan.hu[k].astype(np.int32) + 1024).clip(0).astype("<u2")
+        slice_tags = {
+            "SeriesInstanceUID": uid,
+            "FrameOfReferenceUID": FRAME,
+            "PatientPosition": "HFS",
+            "ImagePositionPatient": [round(v, 4) for v in (x, y, z + k * dz)],
+            "ImageOrientationPatient": [1, 0, 0, 0, 1, 0],
+            "PixelSpacing": [dy, dx],
+            "SliceThickness": 1,
+            "Rows": pixels.shape[0],
+            "Columns": pixels.shape[1],
+            "SamplesPerPixel": 1,
+            "PhotometricInterpretation": "MONOCHROME2",
+            "BitsAllocated": 16,
+            "BitsStored": 16,
+            "HighBit": 15,
+            "PixelRepresentation": 0,
+            "RescaleSlope": 1,
+            "RescaleIntercept": -1024,
+            "PixelData": pixels.tobytes(),
+        }
+        save(folder / f"im{999 - k}", CTImageStorage, "CT", **slice_tags | tags)
+    return uid
+
+
+def square(centre, half):
+    x, y, z = centre
+    return [
+        round(float(v), 3)
+        for corner in ((-1, -1), (1, -1), (1, 1), (-1, 1))
+        for v in (x + corner[0] * half, y + corner[1] * half, z)
+    ]
+
+
+def write_structures(path, contours, series=None, frame=FRAME, **tags):
+    drawn = (
+        [item(RTReferencedStudySequence=[item(RTReferencedSeriesSequence=[item(SeriesInstanceUID=series)])])]
+        if series
+        else []
+    )
+    save(
+        path,
+        RTStructureSetStorage,
+        "RTSTRUCT",
+        ReferencedFrameOfReferenceSequence=drawn,
+        StructureSetROISequence=[
+            item(ROINumber=n, ROIName=name, ReferencedFrameOfReferenceUID=frame) for n, name in enumerate(contours)
+        ],
+        ROIContourSequence=[
+            item(
+                ReferencedROINumber=n,
+                ContourSequence=[item(ContourGeometricType="CLOSED_PLANAR", ContourData=c) for c in outlines],
+            )
+            for n, outlines in enumerate(contours.values())
+        ],
+        **tags,
+    )
+
+
+def write_plan(path, *isocentres):
+    save(
+        path,
+        RTPlanStorage,
+        "RTPLAN",
+        BeamSequence=[item(ControlPointSequence=[item(IsocenterPosition=list(at))]) for at in isocentres],
+    )
+
+
+def still(_):
+    return 0.0
+
+
+def regular(time_s):
+    return float(np.sin(np.pi * time_s / 4) ** 4)
+
+
+class Treatment:
+    """A patient, a camera and the supervisor. `move` changes the skin that the camera sees."""
+
+    def __init__(self, case, engine, depth=still, seed=3, pixels=15_000, room=None, **flags):
+        settings = load_settings(
+            None, {"baseline": "ct"} | {name.replace("__", "."): value for name, value in flags.items()}
+        )
+        self.supervisor = Supervisor(FrameStep(case, engine, settings, room), "test")
+        self.patient = patient_of(case, seed, depth)
+        self.camera = RoomCamera.watching(
+            self.patient, self.supervisor.step.patient_from_room, seed, pixels, noise_mm=0.5
+        )
+        self.truth = (
+            self.patient.follow(np.array(case.manifest.targets[0].position_mm)) if case.manifest.targets else None
+        )
+        self.move, self.extra = lambda skin: skin, []
+        self.seq, self.time_s, self.epoch_us, self.good = 0, 0.0, 1_800_000_000_000_000, None
+
+    @property
+    def now_us(self):
+        return self.epoch_us + round(self.time_s * 1e6)
+
+    def cloud(self):
+        self.seq, self.time_s = self.seq + 1, self.time_s + 1 / 30
+        points = self.camera.capture(self.move(self.patient.skin_at(self.time_s)), self.patient.couch, *self.extra)
+        return Cloud(points, "camera", self.seq, self.now_us)
+
+    def send(self, event, latency_us=8000):
+        return self.supervisor.handle(event, self.now_us + 1000, lambda: self.now_us + latency_us).state
+
+    def run(self, seconds, fault=None):
+        states = []
+        for _ in range(round(seconds * 30)):
+            cloud = self.cloud()
+            self.good = self.good if fault else cloud
+            for message in FAULTS[fault](cloud, self.good) if fault else [cloud.encode()]:
+                states.append(self.send(Cloud.decode(message) or Reason.MALFORMED_FRAME))
+        return states
+
+
+def gates(states):
+    return {state.gate for state in states}
+
+
+def reasons(states):
+    return {str(state.reason) for state in states}

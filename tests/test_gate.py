@@ -1,0 +1,283 @@
+"""The gate's decisions, on a simulated clock."""
+
+import itertools
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+
+from tests import kit
+from tests.kit import Treatment, gates, reasons
+from tracker.errors import UndertowError
+from tracker.gating.budgets import Shedder
+from tracker.gating.reasons import Reason
+from tracker.patient.case import Case
+from tracker.settings import Budgets, load_settings
+from tracker.simulation.faults import FAULTS
+from tracker.stream.wire import Control
+
+EXPECTED = {
+    "frozen": "frozen_camera",
+    "old": "stale_frame",
+    "future": "future_frame",
+    "repeated": "out_of_order",
+    "reordered": "out_of_order",
+    "nan": "skin_not_seen",
+    "wrong_units": "wrong_units",
+    "blocked": "skin_not_seen",
+    "malformed": "malformed_frame",
+}
+
+
+def changed(case, **fields):
+    return Case(msgspec.structs.replace(case.manifest, **fields), case.arrays, case.hash)
+
+
+def test_a_still_patient_is_permitted_within_a_second(case, engine):
+    states = Treatment(case, engine).run(2)
+    assert gates(states[:5]) == {"hold"} and gates(states[25:]) == {"permit"}
+    assert states[-1].valid_until_us == states[-1].t_capture_us + 100_000
+    assert np.linalg.norm(states[-1].targets["GTV"].displacement_mm) < 0.4
+
+
+@pytest.mark.parametrize("fault", EXPECTED)
+def test_each_fault_holds_with_its_reason_and_clears(case, engine, fault):
+    room = Treatment(case, engine)
+    last_good = room.run(1)[-1]
+    during = room.run(0.5, fault)
+    assert EXPECTED[fault] in reasons(during) and gates(during[3:]) == {"hold"}
+    assert all(state.valid_until_us <= last_good.valid_until_us for state in during if state.gate == "permit")
+    assert room.run(1)[-1].gate == "permit"
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_no_permit_without_fresh_valid_evidence(case, engine, seed):
+    rng, room = np.random.default_rng(seed), Treatment(case, engine, kit.regular, pixels=6000)
+    room.run(0.1)
+    permits = 0
+    for _ in range(60):
+        fault = rng.choice([None] * 14 + list(FAULTS))
+        for _ in range(rng.integers(1, 12)):
+            for state in room.run(1 / 30, fault):
+                assert state.tracking == bool(state.targets) and (state.tracking or state.gate == "hold")
+                if state.gate == "permit":
+                    permits += 1
+                    target = state.targets["GTV"]
+                    assert (
+                        fault in (None, "frozen")
+                        and state.t_publish_us < state.valid_until_us <= room.good.t_capture_us + 100_000
+                    )
+                    assert np.linalg.norm(target.displacement_mm) + target.radius95_mm <= 5
+    assert permits
+
+
+def test_restarts_clock_steps_and_late_states_hold(case, engine):
+    room = Treatment(case, engine)
+    room.run(1)
+    assert room.send(room.cloud(), latency_us=90_000).reason == "late"
+    room.seq = 0
+    states = room.run(1)
+    assert states[0].reason == "camera_restarted" and states[-1].gate == "permit"
+    room.epoch_us -= 3_600_000_000
+    assert room.send(Reason.CLOCK_STEP).reason == "clock_step"
+    states = room.run(1)
+    assert states[0].gate == "hold" and states[-1].gate == "permit"
+
+
+class Flaky:
+    def __init__(self, engine):
+        self.name, self.model, self.engine, self.spoil = "flaky", engine.model, engine, lambda dvf: dvf
+        self.device, self.precision = engine.device, engine.precision
+
+    def load(self, reference):
+        predict = self.engine.load(reference)
+        return lambda mask: self.spoil(predict(mask))
+
+
+@pytest.mark.parametrize("spoil", [lambda dvf: dvf * np.nan, lambda dvf: 1 / 0])
+def test_an_engine_that_fails_holds(case, engine, spoil):
+    flaky = Flaky(engine)
+    room = Treatment(case, flaky)
+    room.run(1)
+    flaky.spoil = spoil
+    assert reasons(room.run(0.2)) == {"engine_fault"}
+    flaky.spoil = lambda dvf: dvf
+    assert room.run(1)[-1].gate == "permit"
+
+
+def test_the_operator_holds_until_released(case, engine):
+    room = Treatment(case, engine)
+    room.send(Control(1, "hold"))
+    assert reasons(room.run(1)) == {"operator_hold"}
+    room.send(Control(1, "release"))
+    assert room.run(1)[-1].gate == "permit"
+
+
+def test_cases_that_cannot_be_gated_track_but_never_permit(case, engine):
+    assert Treatment(changed(case, targets=[]), engine).run(1)[-1].reason == "no_target"
+    lungless = Case(case.manifest, case.arrays | {"lungs": 0 * case.arrays["lungs"]})
+    assert Treatment(lungless, engine).run(1)[-1].reason == "no_lungs"
+    states = Treatment(changed(case, ct_state="unknown"), engine, kit.regular, baseline="breaths").run(18)
+    assert gates(states) == {"hold"} and states[-1].tracking and states[-1].reason == "unknown_ct_state"
+
+
+def test_the_gate_follows_the_breath_without_chatter(case, engine):
+    room = Treatment(case, engine, kit.regular)
+    states = room.run(22)
+    times = [(state.t_capture_us - room.epoch_us) / 1e6 for state in states]
+    planned = case.manifest.targets[0].position_mm
+    for state, time_s in zip(states, times, strict=True):
+        assert state.gate == "hold" or np.linalg.norm(room.truth(time_s + 0.2) - planned) < 5
+    assert sum(a.gate != b.gate for a, b in itertools.pairwise(states)) == 11
+    breathing = states[-1].breathing
+    assert breathing.rate_per_min == pytest.approx(15, abs=0.3) and 0.25 < breathing.duty_cycle < 0.7
+    assert min(breathing.phase_percent, 100 - breathing.phase_percent) < 4 and breathing.amplitude_mm > 2
+    positions, forecasts = (
+        np.array([getattr(s.targets["GTV"], name) for s in states[300:]]) for name in ("position_mm", "forecast_mm")
+    )
+    assert np.abs(forecasts[:-3] - positions[3:]).mean() < 0.6 * np.abs(positions[:-3] - positions[3:]).mean()
+
+
+@pytest.mark.parametrize("ct_state", ["exhale", "inhale", "average"])
+def test_a_learned_baseline_cancels_a_camera_that_reads_two_millimetres_off(case, engine, ct_state):
+    case = changed(case, ct_state=ct_state, ct_depth=float(ct_state == "inhale"))
+    runs = []
+    for baseline, offset_mm in (("ct", 0), ("breaths", 2)):
+        room = Treatment(case, engine, kit.regular, baseline=baseline)
+        room.move = lambda skin, offset_mm=offset_mm: skin - (0, offset_mm, 0)
+        runs.append(room.run(20))
+    ideal, learned = runs
+    assert reasons(learned[:120]) == {"learning_baseline"} and all(state.tracking for state in learned[16 * 30 :])
+    difference = [
+        np.subtract(a.targets["GTV"].position_mm, b.targets["GTV"].position_mm)
+        for a, b in zip(ideal[480:], learned[480:], strict=True)
+    ]
+    assert np.linalg.norm(difference, axis=1).mean() < 0.6
+    assert np.allclose(learned[-1].setup.translation_mm, (0, -2, 0), atol=0.6)
+
+
+def test_a_set_up_error_holds_and_a_new_baseline_does_not_hide_it(case, engine):
+    room = Treatment(case, engine, kit.regular, baseline="breaths")
+    room.move = lambda skin: skin + (8, 0, 0)
+    states = room.run(17)
+    room.send(Control(1, "baseline"))
+    states += room.run(17)
+    assert (
+        gates(states) == {"hold"}
+        and states[-1].reason == "setup_error"
+        and states[17 * 30].reason == "learning_baseline"
+    )
+
+
+@pytest.mark.parametrize(
+    "move",
+    [
+        (3, 0, 0, 0, 0, 0),
+        (0, -3, 0, 0, 0, 0),
+        (0, 0, 3, 0, 0, 0),
+        (0, 0, 0, 1, 0, 0),
+        (0, 0, 0, 0, 1, 0),
+        (0, 0, 0, 0, 0, 1),
+    ],
+)
+@pytest.mark.parametrize("depth", [0, 0.6])
+def test_rigid_movement_is_told_from_breathing(case, engine, move, depth):
+    room = Treatment(case, engine, lambda _: depth, pixels=60_000)
+    before = room.run(0.1)[-1]
+    centre, turn = np.array(case.manifest.isocenter_mm), Rotation.from_rotvec(move[3:], degrees=True).as_matrix()
+    room.move = lambda skin: (skin - centre) @ turn.T + centre + move[:3]
+    after = room.run(0.1)[-1]
+    slack = 1 + 3 * depth
+    assert np.allclose(after.movement.translation_mm, move[:3], atol=0.5 * slack) and np.allclose(
+        after.movement.rotation_deg, move[3:], atol=0.2 * slack
+    )
+    assert np.allclose(
+        np.subtract(after.targets["GTV"].position_mm, before.targets["GTV"].position_mm), move[:3], atol=0.6 * slack
+    )
+
+
+@pytest.mark.parametrize("shift", [(7, 0, 0), (0, 7, 0), (0, -7, 0), (0, 0, 7), (0, 0, -7)])
+def test_a_slide_past_tolerance_holds_however_wide_the_window(case, engine, shift):
+    room = Treatment(case, engine, gate__window_mm=30)
+    room.run(1)
+    room.move = lambda skin: skin + shift
+    assert reasons(room.run(1.5)) == {"patient_moved"}
+
+
+def test_slow_drift_is_reported_and_stays_in_the_position(case, engine):
+    room = Treatment(case, engine, kit.regular, baseline="breaths", pixels=8000)
+    room.move = lambda skin: skin + (np.interp(room.time_s, (26, 40), (0, 3.5)), 0, 0)
+    state = room.run(48)[-1]
+    assert "drift" in state.warnings and state.breathing.drift_mm == pytest.approx(3.5, abs=0.7)
+    assert state.targets["GTV"].displacement_mm[0] == pytest.approx(3.5, abs=0.7)
+
+
+def test_axis_and_phase_windows(case, engine):
+    states = Treatment(case, engine, kit.regular, gate__window_mm=40, gate__z_mm=(-30, -1)).run(8)
+    permitted = [state.targets["GTV"] for state in states if state.gate == "permit"]
+    assert permitted and all(target.displacement_mm[2] + target.radius95_mm <= -1 for target in permitted)
+    room = Treatment(case, engine, kit.regular, gate__window_mm=40, gate__phase_percent=(90, 20))
+    true_phases = [((s.t_capture_us - room.epoch_us) / 4e4 - 50) % 100 for s in room.run(16) if s.gate == "permit"]
+    assert len(true_phases) > 30 and all(phase > 87 or phase < 18 for phase in true_phases)
+
+
+def test_breath_hold_permits_only_while_held_at_the_level(case, engine):
+    case = changed(case, ct_state="breath-hold", ct_depth=1.0)
+    room = Treatment(
+        case,
+        engine,
+        lambda t: kit.regular(t) if t < 6 else 1.0 if t < 9 else kit.regular(t - 7),
+        baseline=None,
+        gate__breath_hold_mm=(-1, 1),
+    )
+    times = [(state.t_capture_us - room.epoch_us) / 1e6 for state in room.run(11) if state.gate == "permit"]
+    assert 6.4 < min(times) < 7.2 and 8.9 < max(times) < 9.5
+
+
+@pytest.mark.parametrize(
+    ("reason", "depth"),
+    [
+        ("cough", lambda t: kit.regular(t) + 1.2 * np.exp(-(((t - 23.6) / 0.1) ** 2))),
+        ("irregular_breathing", lambda t: kit.regular(t) * (2.4 if 20 < t < 24 else 1)),
+    ],
+)
+def test_coughs_and_irregular_breaths_hold(case, engine, reason, depth):
+    states = Treatment(case, engine, depth, pixels=8000).run(32.2)
+    assert (
+        states[20 * 30 - 1].gate == "permit"
+        and reasons(states[24 * 30 : 24 * 30 + 6]) == {reason}
+        and states[-1].gate == "permit"
+    )
+
+
+def test_clouds_in_metres_give_the_same_target(case, engine):
+    room = Treatment(case, engine, lambda _: 0.5)
+    cloud = room.cloud()
+    in_mm = room.send(cloud).targets["GTV"].position_mm
+    in_m = room.send(replace(room.cloud(), points=cloud.points / 1000, units="m")).targets["GTV"].position_mm
+    assert np.allclose(in_mm, in_m, atol=0.02)
+
+
+def test_over_budget_sheds_volumes_then_dvfs_and_recovers():
+    shedder, kept = Shedder(Budgets()), []
+    for n in range(100):
+        shedder.note({"cascade": 40_000 if n < 10 else 1000}, n * 33_000)
+        kept += [shedder.kept] * (shedder.kept not in kept[-1:])
+    assert kept == [("dvf", "volume", "mask"), ("dvf",), (), ("dvf",), ("dvf", "volume", "mask")]
+
+
+def test_settings_come_from_the_file_and_then_the_flags(tmp_path):
+    (path := tmp_path / "gate.toml").write_text('version = 1\nbaseline = "ct"\n[gate]\nwindow_mm = 3\nz_mm = [-4, 2]\n')
+    settings = load_settings(path, {"gate.window_mm": 4.0, "baseline": None})
+    assert (settings.baseline, settings.gate.window_mm, settings.gate.z_mm) == ("ct", 4, (-4, 2))
+    for text, message in (
+        ("[gate]\nwindow = 3", "window"),
+        ("[gate]\nwindow_mm = nan", "window_mm"),
+        ("[gate]\nz_mm = [2, 1]", "low, high"),
+        ("gate = 3", "gate"),
+    ):
+        path.write_text(text)
+        with pytest.raises(UndertowError, match=message):
+            load_settings(path, {"gate.window_mm": 4.0})

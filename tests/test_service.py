@@ -1,0 +1,287 @@
+"""A real service, over real sockets."""
+
+import itertools
+import json
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+import urllib.request
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import pytest
+import zmq
+
+from bench.faults import Rig
+from bench.process import ServeProcess
+from tests import kit
+from tests.test_gate import EXPECTED, Flaky
+from tracker.frame import FrameStep
+from tracker.settings import load_settings
+from tracker.stream import service as serving
+from tracker.stream.recording import Recording
+from tracker.stream.security import connect
+from undertow import Camera, Subscriber, UndertowError, control
+
+EXAMPLE = Path(__file__).parents[1] / "examples" / "gating_consumer.py"
+
+
+@pytest.fixture
+def stack():
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture(scope="module")
+def rig(case_path):
+    with ExitStack() as stack:
+        yield Rig(stack, case_path, 15_000)
+
+
+def permitted(rig):
+    """Send good frames until there is a permit."""
+    return any(rig.frames(150))
+
+
+def heard(rig, messages):
+    """The reasons that follow these messages, sent under a permit."""
+    assert permitted(rig)
+    rig.states.clear()
+    for message in messages:
+        rig.socket.send_multipart(message)
+    ends = time.monotonic() + 0.4
+    while time.monotonic() < ends:
+        rig.states += filter(None, [rig.consumer.state(0.05)])
+    assert not rig.consumer.permitted
+    return kit.reasons(rig.states)
+
+
+@pytest.mark.parametrize(("fault", "reason"), [*EXPECTED.items(), ("silence", "no_data")])
+def test_each_fault_holds_and_clears(rig, fault, reason):
+    assert permitted(rig)
+    rig.states.clear()
+    assert not list(rig.frames(10, fault))[-1] and reason in kit.reasons(rig.states)
+    assert permitted(rig)
+
+
+HEADER = {"v": 1, "camera": "c", "seq": 1, "t_capture_us": 1, "units": "mm"}
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        [b"cloud"],
+        [b"cloud", b"\xff\xfe", b""],
+        [b"cloud", b"[" * 60_000, b""],
+        [b"cloud", json.dumps(HEADER).encode(), b"x" * 13],
+        [b"cloud", json.dumps(HEADER).encode(), b"x" * 12, b"more"],
+        [b"cloud", json.dumps(HEADER).encode(), bytes(12 * 2_500_001)],
+        *(
+            [b"cloud", json.dumps(HEADER | change).encode(), bytes(12)]
+            for change in ({"v": 2}, {"units": "cm"}, {"seq": 2**70}, {"camera": 5})
+        ),
+    ],
+    ids=lambda _: "",
+)
+def test_malformed_and_oversized_messages_hold(rig, message):
+    assert "malformed_frame" in heard(rig, [message])
+
+
+def test_a_message_past_the_transport_limit_costs_only_that_connection(rig):
+    assert "no_data" in heard(rig, [[b"cloud", b"{}", bytes(70_000_000)]]) and permitted(rig)
+
+
+def test_a_flood_holds(rig):
+    assert permitted(rig)
+    rig.states.clear()
+    for _ in range(1500):
+        cloud = rig.next_cloud()
+        rig.socket.send_multipart(cloud.encode())
+        rig.states += filter(None, [rig.consumer.state(0)])
+        time.sleep(0.0001)
+    assert "flood" in kit.reasons(rig.states) and permitted(rig)
+
+
+def test_states_keep_coming_in_order_without_a_camera(rig):
+    time.sleep(0.2)
+    states = [rig.consumer.state(2) for _ in range(5)]
+    assert kit.reasons(states) == {"no_data"} and not any(state.tracking or state.targets for state in states)
+    assert all(a.seq < b.seq for a, b in itertools.pairwise(states))
+
+
+def test_the_operator_commands(rig):
+    endpoint = rig.service.about["control"]
+    kit.undertow("control", "hold", "--control", endpoint)
+    assert not any(rig.frames(20)) and rig.states[-1].reason == "operator_hold"
+    with connect(zmq.REQ, endpoint, None, 1) as stranger:
+        stranger.send(b"release please")
+        assert stranger.poll(5000) and not json.loads(stranger.recv_multipart()[1])["ok"]
+    control("release", endpoint)
+    assert permitted(rig)
+
+
+def test_the_documented_clients(case_path, case, stack):
+    about = stack.enter_context(ServeProcess(case_path, "--baseline", "ct")).about
+    viewer = stack.enter_context(Subscriber(about["state"], about["bulk"], topics=["volume", "dvf"]))
+    stranger = stack.enter_context(Subscriber(about["state"], case="someone else"))
+    simulator = stack.enter_context(
+        subprocess.Popen(
+            [sys.executable, "-m", "undertow", "simulate", case_path, "--input", about["input"], "--points", "15000"]
+        )
+    )
+    stack.callback(simulator.kill)
+    volume, dvf = viewer.array("volume", 60), viewer.array("dvf", 5)
+    assert (
+        volume.values.shape == case.manifest.output_grid.shape
+        and volume.values.dtype == np.int16
+        and dvf.values.shape[3] == 3
+    )
+    assert any(viewer.state() and viewer.permitted for _ in range(600)) and stranger.state() and not stranger.permitted
+    assert "GTV" in kit.undertow("watch", "--state", about["state"], "--seconds", 1).stdout
+    with Camera("a", about["input"]) as camera, pytest.raises(UndertowError, match="N × 3"):
+        camera.send(np.zeros((3, 5)))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_stopping_the_service_ends_the_permit(case_path, case, stack, number):
+    rig = Rig(stack, case_path, 15_000)
+    example = stack.enter_context(
+        subprocess.Popen(
+            [sys.executable, EXAMPLE, case.hash, rig.service.about["state"]], stdout=subprocess.PIPE, text=True
+        )
+    )
+    stack.callback(example.kill)
+    list(rig.frames(45))
+    assert permitted(rig) and example.stdout.readline() == "beam on\n"
+    rig.service.process.send_signal(number)
+    assert rig.service.process.wait(20) == (-9 if number == signal.SIGKILL else 0)
+    time.sleep(0.11)
+    assert not rig.consumer.permitted and example.stdout.readline() == "beam off\n"
+    assert number == signal.SIGKILL or rig.consumer.state().reason == "stopped"
+    assert len(EXAMPLE.read_text().splitlines()) < 40
+
+
+def test_a_hung_engine_and_a_clock_step_hold(case, engine, stack, monkeypatch):
+    flaky, released = Flaky(engine), threading.Event()
+    ports = {f"network.{name}": "tcp://127.0.0.1:*" for name in ("input", "state", "bulk")}
+    service = stack.enter_context(
+        serving.Service(FrameStep(case, flaky, load_settings(None, {"baseline": "ct", **ports})))
+    )
+    thread = threading.Thread(target=service.run)
+    thread.start()
+    for undo in (thread.join, service.stop, released.set):
+        stack.callback(undo)
+    room = kit.Treatment(case, engine)
+    camera, consumer = (
+        stack.enter_context(Camera("a", service.endpoints["input"])),
+        stack.enter_context(Subscriber(service.endpoints["state"])),
+    )
+
+    def reaches(reason):
+        for _ in range(150):
+            camera.send(room.cloud().points)
+            ends = time.monotonic() + 0.03
+            while time.monotonic() < ends:
+                if (state := consumer.state(0.005)) and state.reason == reason:
+                    return True
+        return False
+
+    assert reaches("ok")
+    flaky.spoil = lambda dvf: released.wait() and dvf
+    assert reaches("engine_stalled") and not consumer.permitted
+    released.set()
+    assert reaches("ok")
+    offset = serving._clock_offset()
+    monkeypatch.setattr(serving, "_clock_offset", lambda: offset + 1)
+    assert reaches("clock_step") and reaches("ok")
+
+
+def test_a_stalled_subscriber_and_a_full_disk_are_reported_and_hold_nothing(case_path, stack):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    rig = Rig(stack, case_path, 15_000, "--record", "/dev/full", "--overwrite", "--metrics-port", port)
+    stack.enter_context(connect(zmq.SUB, rig.service.about["bulk"], None, queue=1)).subscribe(b"")
+    list(rig.frames(60))
+    assert permitted(rig) and {"subscriber_stalled", "recording_failed"} <= set(rig.states[-1].warnings)
+    metrics = (
+        urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        .open(f"http://127.0.0.1:{port}/metrics")
+        .read()
+        .decode()
+    )
+    assert 'undertow_states_total{reason="ok"}' in metrics and 'stage="cascade"' in metrics
+    assert any(
+        "recording_failed" in json.loads(line).get("warnings", ()) for line in rig.service.log.read_text().splitlines()
+    )
+
+
+def test_a_killed_recording_opens_and_replays_exactly(case_path, stack, tmp_path):
+    rig = Rig(stack, case_path, 15_000, "--record", recording := tmp_path / "fraction.mcap")
+    for fault in ("frozen", "malformed", "old", "silence"):
+        assert permitted(rig)
+        list(rig.frames(6, fault))
+    control("hold", rig.service.about["control"])
+    control("release", rig.service.about["control"])
+    list(rig.frames(30))
+    rig.service.process.kill()
+    rig.service.process.wait()
+    assert rig.states[-1].t_publish_us - list(Recording(recording).states())[-1].t_publish_us < 1_000_000
+    same = kit.undertow("replay", recording, case_path, "--json")
+    assert same["differences"] == same["missing"] == 0 and {
+        "ok",
+        "frozen_camera",
+        "malformed_frame",
+        "operator_hold",
+    } <= set(same["replayed"])
+    assert "ok" not in kit.undertow("replay", recording, case_path, "--window-mm", 0.5, "--json")["replayed"]
+    whole = recording.read_bytes()
+    for cut in np.random.default_rng(0).integers(3000, len(whole), 12):
+        (tmp_path / "cut.mcap").write_bytes(whole[:cut])
+        assert [r.entry.number for r in Recording(tmp_path / "cut.mcap").events()][-1:] <= [same["events"]]
+    kit.undertow("serve", case_path, "--record", recording, fails="--overwrite")
+    kit.undertow("replay", case_path / "case.json", case_path, fails="not an Undertow recording")
+
+
+def test_beyond_loopback_needs_keys(case_path):
+    kit.undertow("serve", case_path, "--input", "tcp://0.0.0.0:*", fails="needs keys")
+
+
+def test_only_listed_keys_get_in_and_only_in_their_role(case_path, case, engine, stack, tmp_path):
+    kit.undertow("keys", tmp_path / "keys")
+    kit.undertow("keys", tmp_path / "keys", "--subscriber", "revoked")
+    kit.undertow("keys", tmp_path / "keys", "--camera", "../x", fails="cannot name a key")
+    (tmp_path / "keys" / "subscribers" / "revoked.key").unlink()
+    keys = {path.name: path for path in (tmp_path / "keys" / "clients").iterdir()}
+    assert (keys["camera"] / "client.key_secret").stat().st_mode & 0o077 == 0
+    about = stack.enter_context(ServeProcess(case_path, "--baseline", "ct", "--keys", tmp_path / "keys")).about
+    room = kit.Treatment(case, engine)
+    readers = {
+        name: stack.enter_context(Subscriber(about["state"], about["bulk"], topics=["dvf"], key=keys.get(name)))
+        for name in (*keys, "none")
+    }
+    cameras = {name: stack.enter_context(Camera(name, about["input"], key=keys.get(name))) for name in (*keys, "none")}
+    senders = set()
+    for _ in range(40):
+        for camera in cameras.values():
+            camera.send(room.cloud().points)
+        senders |= set(readers["subscriber"].state(5).frames)
+    assert senders == {"camera"} and readers["subscriber"].array("dvf", 5)
+    for name in set(readers) - {"subscriber"}:
+        assert readers[name].state(0) is None and readers[name].array("dvf", 0) is None
+    control("hold", about["control"], key=keys["operator"])
+    for name in ("camera", "revoked", "none"):
+        with pytest.raises(UndertowError, match="No service answered"):
+            control("release", about["control"], key=keys.get(name), timeout_s=0.3)
+
+
+def test_the_live_path_stays_light():
+    script = "import sys, undertow.cli, tracker.stream.service, tracker.stream.client, undertow.engine_choice; print(*sys.modules)"
+    loaded = set(
+        subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    )
+    assert not loaded & {"torch", "SimpleITK", "pydicom", "matplotlib", "scipy.ndimage", "mcap", "prometheus_client"}

@@ -1,0 +1,1 @@
+"""Sources of clouds: devices, their recordings, and folders of files."""

@@ -1,0 +1,194 @@
+"""The frame step: one cloud in, the patient's motion out. It has no socket, thread or clock."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from engines.engine import Engine
+from tracker.gating.reasons import Fault, Reason
+from tracker.geometry.grid import Array
+from tracker.geometry.rigid import Rigid
+from tracker.geometry.room import Room, patient_from_room
+from tracker.geometry.sampling import solve_inverse
+from tracker.motion.baseline import Baseline, BaselineLearner, principal_patterns
+from tracker.motion.cascade import MotionModel
+from tracker.motion.uncertainty import radius95_mm
+from tracker.motion.warp import Warper
+from tracker.patient.case import Case
+from tracker.patient.scan import Scan
+from tracker.settings import Settings
+from tracker.stream.wire import Cloud
+from tracker.surface.cameras import Cameras
+from tracker.surface.cells import CellReader, Reading
+from tracker.surface.fusion import Fuser, Surface
+from tracker.surface.mask import BodyMask
+from tracker.surface.separation import Separator
+from tracker.surface.skin import Skin
+from tracker.surface.views import View, Views
+
+_DISAGREEMENT_MM = 1.0
+_UNEXPLAINED_MM, _UNEXPLAINED_SHARE = 1.0, 0.6  # Beyond the one plus the other of the breathing, skin is not tracked.
+_MISFIT_MM = {"ct": 0.15, "breaths": 0.04}  # Smooth error of each kind of baseline.
+
+
+@dataclass(frozen=True)
+class Frame:
+    views: list[View]  # Oldest first.
+    surface: Surface
+    dvf: Array
+    positions_mm: Array  # [target, 3]
+    radii_mm: Array
+    depth_mm: float
+    rigid: Rigid
+    moved_mm: float  # By the rigid movement, at the targets.
+
+
+def _kernels(device: str) -> tuple[type[CellReader], type[Warper]]:
+    if device == "cpu":
+        return CellReader, Warper
+    from tracker.cuda_kernels import CudaCellReader, CudaWarper
+
+    return CudaCellReader, CudaWarper
+
+
+class FrameStep:
+    """Without a `room`, clouds are in room space."""
+
+    def __init__(self, case: Case, engine: Engine, settings: Settings, room: Room | None = None) -> None:
+        self.case, self.engine, self.settings, self.room = case, engine, settings, room
+        manifest = case.manifest
+        self.skin = Skin(case.anatomy)
+        reader, warper = _kernels(engine.device)
+        self.reader, self.fuser, self.views = reader(self.skin), Fuser(self.skin), Views()
+        self.model = MotionModel(case, self.skin, engine)
+        self.warper = warper(Scan(case.arrays["ct"], manifest.ct_grid), self.model.grid, manifest.output_grid)
+        self.patient_from_room = patient_from_room(
+            manifest.isocenter_mm, manifest.feet_first, settings.couch.angle_deg, settings.couch.shift_mm
+        )
+        self.cameras = Cameras(self.skin, room, self.patient_from_room, settings.skin, manifest.isocenter_mm)
+        self.planned_mm = np.array([target.position_mm for target in manifest.targets], np.float32).reshape(-1, 3)
+        gated = self.planned_mm[[target.gated for target in manifest.targets]] - manifest.isocenter_mm
+        self._watched_mm = gated if len(gated) else np.zeros((1, 3))
+        self._own_patterns = np.zeros((0, *self.skin.usable.shape), np.float32)
+        if manifest.phases:
+            rises = np.vstack([case.arrays["phase_rises"], np.zeros((1, *self.skin.usable.shape))])
+            self._own_patterns = principal_patterns(rises.reshape(len(rises), -1)).reshape(-1, *rises.shape[1:])
+        self.baseline_kind = settings.baseline_for(manifest.ct_state)
+        self.start_baseline()
+
+    def __call__(self, cloud: Cloud, lap: Callable[[str], None] = lambda _: None) -> Frame:
+        """Raises `Fault` where the patient cannot be tracked. `lap` is told as each stage ends."""
+        view = self._view(cloud)
+        combined = self.views.add(view)
+        surface = self.fuser.fuse(combined.reading)
+        if surface.coverage < self.settings.gate.min_coverage * self.cameras.region_share:
+            raise Fault(self._why_unseen(cloud), surface.coverage)
+        if self._learner:
+            self._learn(self._learner, view, surface)
+            raise Fault(Reason.LEARNING_BASELINE, surface.coverage)
+        if combined.disagreement_mm > _DISAGREEMENT_MM:
+            raise Fault(Reason.CAMERAS_DISAGREE, surface.coverage)
+        skin = self._separator.separate(surface)
+        if skin.unexplained_mm > _UNEXPLAINED_MM + _UNEXPLAINED_SHARE * skin.breathing_mm:
+            raise Fault(Reason.UNEXPLAINED_MOTION, surface.coverage)
+        lap("fuse")
+
+        dvf, novel_mm = self.model.deform(skin.rise_mm)
+        if not np.isfinite(dvf.sum()):
+            raise Fault(Reason.ENGINE_FAULT, surface.coverage)
+        depth_mm = self.model.depth_mm(dvf)
+        self.model.add_rigid(dvf, skin.rigid)
+        lap("cascade")
+
+        positions_mm, missed_mm = solve_inverse(dvf, self.model.grid, self.planned_mm)
+        rigid_mm, manifest = skin.rigid.largest_mm(self._watched_mm), self.case.manifest
+        breathed_mm = positions_mm - self.planned_mm - skin.rigid.shifts_mm(self.planned_mm - manifest.isocenter_mm)
+        generic_share = float(np.linalg.norm(novel_mm) / (np.linalg.norm(skin.rise_mm) + 1e-6))
+        radii_mm = radius95_mm(
+            np.linalg.norm(breathed_mm, axis=1),
+            generic_share,
+            manifest.phases,
+            skin,
+            rigid_mm,
+            surface.coverage,
+            self.setup_mm,
+        )
+        return Frame(combined.views, surface, dvf, positions_mm, radii_mm + missed_mm, depth_mm, skin.rigid, rigid_mm)
+
+    def volume(self, frame: Frame) -> Array:
+        return self.warper.warp(frame.dvf)
+
+    def mask(self, frame: Frame) -> Array:
+        return self.output_mask.as_bytes(frame.surface.rise_mm)
+
+    @cached_property
+    def output_mask(self) -> BodyMask:
+        return BodyMask(self.case.anatomy, self.skin, self.case.manifest.output_grid)
+
+    def warm_up(self) -> None:
+        """Load or compile every kernel now, so that no frame waits for one. It leaves no trace."""
+        surface = self.fuser.fuse(self.reader.read(self.skin.points_mm.astype(np.float32), np.eye(4)))
+        dvf, _ = self.model.deform(surface.rise_mm)
+        solve_inverse(dvf, self.model.grid, self.planned_mm)
+        self.warper.warp(dvf)
+        self.output_mask.as_bytes(surface.rise_mm)
+
+    def forget_times(self) -> None:
+        """After a clock step, when earlier time stamps no longer compare with new ones."""
+        self.views.forget()
+        if self._learner:
+            self.start_baseline()
+
+    def start_baseline(self) -> None:
+        """Forget the baseline. A learned one is then learned anew, from the next breaths."""
+        manifest = self.case.manifest
+        self._baseline: Baseline | None = None
+        self._learner = (
+            BaselineLearner(self.fuser, manifest.ct_state, manifest.ct_depth)
+            if self.baseline_kind == "breaths"
+            else None
+        )
+        self._first_rise_mm: Array | None = None
+        self._separator = self._separator_for(self._own_patterns, _MISFIT_MM["ct"])
+        self.setup, self.setup_mm = Rigid(), 0.0
+        self.views.forget()
+
+    def _separator_for(self, own: Array, misfit_mm: float) -> Separator:
+        return Separator(self.skin, self.case.manifest.isocenter_mm, self.case.arrays["skin_patterns"], own, misfit_mm)
+
+    def _view(self, cloud: Cloud) -> View:
+        placed = self.cameras[cloud.camera]
+        reading = self.reader.read(cloud.points, placed.patient_from_cloud(cloud.mm_per_unit))
+        reading = Reading(reading.rise_mm, reading.points * placed.weights)
+        if self._baseline:
+            if cloud.camera not in self._baseline.rises_mm:
+                raise Fault(Reason.CAMERA_WITHOUT_BASELINE)
+            reading = Reading(reading.rise_mm - self._baseline.rises_mm[cloud.camera], reading.points)
+        return View(cloud.camera, cloud.seq, cloud.t_capture_us, reading)
+
+    def _why_unseen(self, cloud: Cloud) -> Reason:
+        for factor in (1000, 0.001):
+            reading = self.reader.read(
+                cloud.points, self.cameras[cloud.camera].patient_from_cloud(cloud.mm_per_unit * factor)
+            )
+            if np.count_nonzero(reading.points) > self.settings.gate.min_coverage * self.skin.usable.sum():
+                return Reason.WRONG_UNITS
+        return Reason.SKIN_NOT_SEEN
+
+    def _learn(self, learner: BaselineLearner, view: View, surface: Surface) -> None:
+        if self._first_rise_mm is None:
+            self._first_rise_mm = surface.rise_mm
+        depth_mm = self.model.depth_mm(self.model.deform(surface.rise_mm - self._first_rise_mm)[0])
+        if not np.isfinite(depth_mm):
+            raise Fault(Reason.ENGINE_FAULT, surface.coverage)
+        if baseline := learner.push(view, surface, depth_mm):
+            offset = self._separator.separate(baseline.surface)
+            self.setup = offset.rigid
+            self.setup_mm = max(
+                offset.rigid.largest_mm(self._watched_mm), float(np.hypot(offset.breathing_mm, offset.unexplained_mm))
+            )
+            self._baseline, self._learner = baseline, None
+            self._separator = self._separator_for(baseline.patterns, _MISFIT_MM["breaths"])
+            self.views.forget()

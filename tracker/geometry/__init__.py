@@ -1,0 +1,1 @@
+"""Grids, frames of reference and sampling."""

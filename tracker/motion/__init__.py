@@ -1,0 +1,1 @@
+"""From the body mask to deformation, targets and the warped CT."""

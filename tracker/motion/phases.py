@@ -1,0 +1,114 @@
+"""Turn the other phases of a 4D-CT into pairs of skin motion and deformation."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from tracker.errors import UndertowError
+from tracker.geometry.grid import Array, Grid, resample
+from tracker.motion.adaptation import OwnMotion
+from tracker.motion.reference import FIELD_SHAPE
+from tracker.motion.registration import Registration
+from tracker.patient.anatomy import Anatomy
+from tracker.patient.body import outline
+from tracker.patient.case import Phases
+from tracker.patient.scan import Scan
+from tracker.patient.study import Source
+from tracker.simulation.scene import skin_mesh
+from tracker.surface.cells import CellReader, Reading
+from tracker.surface.fusion import Fuser
+from tracker.surface.skin import Skin
+
+MAX_PHASES = 40
+_SMALLEST_BREATH_MM = 0.3
+
+
+def skin_cloud(anatomy: Anatomy) -> Array:
+    """The skin as a flawless camera would give it, in patient space."""
+    return skin_mesh(anatomy, 240).reshape(-1, 3)
+
+
+@dataclass(frozen=True)
+class Registered:
+    names: list[str]
+    grid: Grid
+    rises_mm: Array  # [phase, z, x]
+    dvfs: Array  # [phase, z, y, x, 3]
+    lungs: Array  # The reference's, on `grid`.
+
+    @property
+    def depths_mm(self) -> Array:
+        return np.asarray(self.dvfs[:, self.lungs, 2].mean(axis=1))
+
+    @property
+    def reference_depth(self) -> float:
+        """From 0 if no phase is breathed out further than the reference, to 1 if none is breathed in further."""
+        depths = np.append(self.depths_mm, 0)
+        return float(-depths.min() / max(np.ptp(depths), 1e-6))
+
+    def summary(self, anatomy: Anatomy) -> Phases:
+        skin, errors = Skin(anatomy), []
+        for left_out in range(len(self.names) if len(self.names) > 1 else 0):
+            own = OwnMotion(skin, np.delete(self.rises_mm, left_out, 0), np.delete(self.dvfs, left_out, 0))
+            errors.append(
+                np.linalg.norm(
+                    (own.explain(self.rises_mm[left_out])[0] - self.dvfs[left_out])[self.lungs], axis=1
+                ).mean()
+            )
+        no_motion_mm = float(np.linalg.norm(self.dvfs[:, self.lungs], axis=-1).mean())
+        return Phases(self.names, self.grid, float(np.mean(errors)) if errors else None, no_motion_mm)
+
+
+def register_phases(
+    scan: Scan,
+    anatomy: Anatomy,
+    phases: list[Source],
+    report: Callable[[str], None],
+    each: Callable[[Source, Anatomy, Array, Array], None] | None = None,
+) -> Registered:
+    """`each` is also given every phase's anatomy, rise and DVF, in no set order."""
+    if len(phases) > MAX_PHASES:
+        raise UndertowError(f"There are {len(phases)} phases; the limit is {MAX_PHASES}. Choose some with --phases.")
+    if not anatomy.has_lungs:
+        raise UndertowError("No lungs were found in the reference, so its phases cannot be registered. Give it alone.")
+    grid, skin = anatomy.grid.covered_by(FIELD_SHAPE), Skin(anatomy)
+    registration, fuser = Registration(scan, anatomy, grid), Fuser(skin)
+    at_rest = CellReader(skin).read(skin_cloud(anatomy), np.eye(4))
+    low, high = anatomy.lung_box_mm()
+    # The upper back lies on the couch, so it stays put within one 4D-CT.
+    body = resample(anatomy.body, anatomy.grid, grid) > 0.5
+    back = (
+        body & (np.cumsum(body[:, ::-1], axis=1)[:, ::-1] <= 2) & (grid.coordinates()[2] > (low[2] + 2 * high[2]) / 3)
+    )
+
+    def register(source: Source) -> tuple[Array, Array]:
+        phase = source.read()
+        if phase.grid.origin_mm[2] > low[2] + 15 or phase.grid.end_mm[2] < high[2] - 15:
+            raise UndertowError(
+                f"Phase {source.name} does not cover the reference's lungs. Export all of it, or leave it out."
+            )
+        outlined = outline(phase, anatomy.grid)
+        reading = CellReader(skin).read(skin_cloud(outlined), np.eye(4))
+        surface = fuser.fuse(Reading(reading.rise_mm - at_rest.rise_mm, reading.points * (at_rest.points > 0)))
+        dvf = registration.dvf(phase, outlined)
+        if surface.coverage < 0.6 or np.linalg.norm(np.median(dvf[back], axis=0)) > 4:
+            raise UndertowError(
+                f"In phase {source.name} the patient lies differently than in the reference. Give phases of one 4D-CT."
+            )
+        if each:
+            each(source, outlined, surface.rise_mm, dvf)
+        report(f"Registered phase {source.name}.")
+        return surface.rise_mm, dvf
+
+    with threadpool_limits(1), ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
+        rises, dvfs = (np.array(values, np.float32) for values in zip(*pool.map(register, phases), strict=True))
+    registered = Registered(
+        [source.name for source in phases], grid, rises, dvfs, resample(anatomy.lungs, anatomy.grid, grid) > 0.5
+    )
+    if np.abs(registered.depths_mm).max() < _SMALLEST_BREATH_MM:
+        raise UndertowError("The phases show no breathing: they are the reference again. Give other phases, or none.")
+    return registered

@@ -1,0 +1,1 @@
+"""From a planning CT to a case."""

@@ -1,0 +1,45 @@
+"""Lists of named points in patient space."""
+
+import re
+from pathlib import Path
+
+from tracker.errors import UndertowError
+from tracker.geometry.grid import Vector, vector
+from tracker.tables import Table
+
+_COLUMNS = ("name", "x", "y", "z")
+
+
+def read_points(path: Path) -> dict[str, Vector]:
+    """`name,x,y,z` in millimetres. With a header the columns may come in any order."""
+    table = Table(path)
+    rows, columns, header = table.rows, [0, 1, 2, 3], None
+    for at, row in enumerate(rows):
+        titles = [re.sub(r"[\s_(\[]+mm[)\]]?$", "", cell.casefold()) for cell in row.cells]
+        if set(_COLUMNS) <= set(titles):
+            if any(titles.count(title) > 1 for title in _COLUMNS):
+                raise UndertowError(
+                    f"{path}, line {row.line}: a column is named twice. Keep one each of name, x, y and z."
+                )
+            rows, columns, header = rows[at + 1 :], [titles.index(title) for title in _COLUMNS], row.cells
+            break
+    else:
+        if any(len([cell for cell in row.cells if cell]) != 4 for row in rows):
+            raise UndertowError(f"{path} has no header name,x,y,z, and not four values on each line. Add the header.")
+    points: dict[str, Vector] = {}
+    for row in rows:
+        if row.cells == header:
+            continue
+        if header and any(row.cells[len(header) :]):
+            raise UndertowError(
+                f"{path}, line {row.line}: there are more values than columns. With decimal commas, separate by semicolons."
+            )
+        name = row.cell(columns[0])
+        if not name or name in points:
+            raise UndertowError(
+                f"{path}, line {row.line}: the name {name!r} is empty or used twice. Give each point its own."
+            )
+        points[name] = vector([table.number(row, column) for column in columns[1:]])
+    if not points:
+        raise UndertowError(f"{path} lists no points. Add lines of name,x,y,z in millimetres.")
+    return points

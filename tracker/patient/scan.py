@@ -1,0 +1,124 @@
+"""A CT on an axis-aligned grid, built from slices wherever they lie."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numba import njit
+
+from tracker.errors import UndertowError
+from tracker.geometry.grid import Array, Grid
+from tracker.geometry.sampling import bracket
+
+AIR_HU = -1000
+MAX_VOXELS = 600_000_000
+
+
+@dataclass(frozen=True)
+class Scan:
+    hu: Array  # int16 [z, y, x]
+    grid: Grid
+
+
+def check_size(voxels: float) -> None:
+    if voxels > MAX_VOXELS:
+        raise UndertowError(f"The CT has {voxels:,.0f} voxels; the limit is {MAX_VOXELS:,}. Crop it to the thorax.")
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def _fill(out: Array, frame: Array, slices: Array, to_slice: Array, corners: Array) -> None:
+    count, rows, columns = slices.shape
+    depths = corners[:, 2].copy()
+    for k in range(out.shape[0]):
+        n = 0
+        z = frame[0, 2] + k * frame[1, 2]
+        for j in range(out.shape[1]):
+            y = frame[0, 1] + j * frame[1, 1]
+            for i in range(out.shape[2]):
+                x = frame[0, 0] + i * frame[1, 0]
+                u = to_slice[0, 0] * x + to_slice[0, 1] * y + to_slice[0, 2] * z
+                v = to_slice[1, 0] * x + to_slice[1, 1] * y + to_slice[1, 2] * z
+                w = to_slice[2, 0] * x + to_slice[2, 1] * y + to_slice[2, 2] * z
+                while n > 0 and w < depths[n]:
+                    n -= 1
+                while n < count - 2 and w > depths[n + 1]:
+                    n += 1
+                share = (w - depths[n]) / (depths[n + 1] - depths[n])
+                c = min(max(share, 0.0), 1.0)
+                # Taking the corner between the two slices follows the shear of a tilted gantry.
+                u -= corners[n, 0] * (1 - c) + corners[n + 1, 0] * c
+                v -= corners[n, 1] * (1 - c) + corners[n + 1, 1] * c
+                value = float(AIR_HU)
+                if abs(share - 0.5) <= 1 and -0.5 <= u <= columns - 0.5 and -0.5 <= v <= rows - 0.5:
+                    col, a = bracket(u, columns)
+                    row, b = bracket(v, rows)
+                    value = 0.0
+                    for dn in range(2):
+                        near = slices[n + dn, row, col] * (1 - a) + slices[n + dn, row, col + 1] * a
+                        far = slices[n + dn, row + 1, col] * (1 - a) + slices[n + dn, row + 1, col + 1] * a
+                        value += (near * (1 - b) + far * b) * (c if dn else 1 - c)
+                out[k, j, i] = np.rint(value)
+
+
+def stack(slices: Array, corners_mm: Array, column_step_mm: Array, row_step_mm: Array) -> Scan:
+    """Place parallel int16 slices, each by the position of its own first pixel.
+
+    Regular slices keep their exact values and spacing. Uneven or tilted ones are interpolated.
+    """
+    if min(slices.shape) < 4:
+        raise UndertowError(f"The CT is only {' × '.join(map(str, slices.shape))} voxels. Give the whole series.")
+    normal = np.cross(column_step_mm, row_step_mm)
+    normal /= np.linalg.norm(normal)
+    normal *= np.sign(normal[np.abs(normal).argmax()])
+    order = np.argsort(corners_mm @ normal)
+    corners_mm = corners_mm[order]
+    depths = corners_mm @ normal
+    gaps = np.diff(depths)
+    if gaps.max() > max(6.0, 2 * np.median(gaps)) + 1e-3:
+        at = gaps.argmax()
+        raise UndertowError(
+            f"Slices are missing: there is a gap of {gaps[at]:.1f} mm between {depths[at]:.1f} and "
+            f"{depths[at + 1]:.1f} mm, where the usual spacing is {np.median(gaps):.1f} mm. Export the whole series."
+        )
+    slice_step = normal * (depths[-1] - depths[0]) / round((depths[-1] - depths[0]) / np.median(gaps))
+    steps = np.array([column_step_mm, row_step_mm, slice_step])
+    spacing = np.linalg.norm(steps, axis=1)[np.abs(steps / np.linalg.norm(steps, axis=1)[:, None]).argmax(axis=0)]
+    sides = np.array([[0, 0], [1, 0], [0, 1], [1, 1]]) * (np.array(slices.shape[:0:-1]) - 1) @ steps[:2]
+    outline = (corners_mm[:, None] + sides).reshape(-1, 3)
+    grid = Grid.spanning(outline.min(axis=0), outline.max(axis=0), spacing)
+    check_size(np.prod(grid.shape, dtype=float))
+    to_slice = np.linalg.inv(np.array([column_step_mm, row_step_mm, normal]).T)
+    slices, corners = slices[order], corners_mm @ to_slice.T
+    regular = corners_mm[0] + np.arange(len(slices))[:, None] * slice_step
+    if np.allclose(steps, np.diag(spacing), atol=1e-6) and np.allclose(corners_mm, regular, atol=0.01, rtol=0):
+        return Scan(slices, Grid(slices.shape, grid.origin_mm, grid.spacing_mm))
+    hu = np.empty(grid.shape, np.int16)
+    _fill(hu, grid.frame, slices, to_slice, corners)
+    return Scan(hu, grid)
+
+
+def to_hu(values: Array) -> Array:
+    """int16, with the padding that scanners put outside their field of view raised to air."""
+    return np.asarray(np.rint(np.nan_to_num(values, nan=AIR_HU).clip(-1024, 32767)), np.int16)
+
+
+def read_image(path: Path) -> Scan:
+    """Read a NIfTI, MetaImage or NRRD file."""
+    import SimpleITK as sitk
+
+    reader = sitk.ImageFileReader()
+    reader.SetFileName(str(path))
+    try:
+        reader.ReadImageInformation()
+        if reader.GetDimension() != 3 or reader.GetNumberOfComponents() != 1:
+            raise UndertowError(f"{path} is no CT: it is not one 3-D scalar image. Give one file per phase.")
+        check_size(np.prod(reader.GetSize(), dtype=float))
+        image = reader.Execute()
+    except RuntimeError as error:
+        raise UndertowError(
+            f"{path} is no CT that can be read. Give a DICOM folder, or a whole NIfTI, MHA or NRRD file."
+        ) from error
+    steps = (np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing()).T
+    corners = image.GetOrigin() + np.arange(image.GetDepth())[:, None] * steps[2]
+    slices = np.stack([to_hu(plane.astype(np.float32)) for plane in sitk.GetArrayViewFromImage(image)])
+    return stack(slices, corners, steps[0], steps[1])

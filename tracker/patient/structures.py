@@ -1,0 +1,101 @@
+"""Structures from an RTSTRUCT, and the isocentre from an RTPLAN."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+from pydicom import Dataset
+
+from tracker.errors import UndertowError
+from tracker.geometry.grid import Array, Vector, vector
+
+# In order of preference: the first kind that the set has gives the default targets.
+_TUMOUR_KINDS = ("i?gtv|tumou?r", "itv", "ctv", "ptv")
+
+
+def _encloses(outline: Array, point: Array) -> bool:
+    x, y = (outline[:, :2] - point[:2]).T
+    next_x, next_y = np.roll(x, -1), np.roll(y, -1)
+    crosses = (y > 0) != (next_y > 0)
+    return bool(np.sum(crosses & ((x * next_y - next_x * y) * (next_y - y) > 0)) % 2)
+
+
+@dataclass(frozen=True)
+class Structure:
+    name: str
+    kind: str
+    contours: list[Dataset]
+
+    def centre_mm(self) -> Vector:
+        """The centre of the volume, in which nested contours are holes; or the mean of its points."""
+        outlines = [np.array(contour.ContourData, float).reshape(-1, 3) for contour in self.contours]
+        planes: dict[float, list[Array]] = defaultdict(list)
+        for contour, outline in zip(self.contours, outlines, strict=True):
+            if contour.ContourGeometricType.startswith("CLOSED"):
+                planes[round(outline[:, 2].mean(), 2)].append(outline)
+        levels = sorted(planes)
+        gaps = np.diff(levels)
+        thicknesses = np.minimum(np.gradient(levels), 2 * np.median(gaps)) if len(gaps) else np.ones(len(levels))
+        volume, moment = 0.0, np.zeros(3)
+        for level, thickness in zip(levels, thicknesses, strict=True):
+            for outline in planes[level]:
+                after = np.roll(outline, -1, axis=0)
+                areas = (outline[:, 0] * after[:, 1] - after[:, 0] * outline[:, 1]) / 2
+                hole = sum(_encloses(other, outline[0]) for other in planes[level] if other is not outline) % 2
+                areas *= np.sign(areas.sum()) * thickness * (-1 if hole else 1)
+                volume += areas.sum()
+                moment += areas @ ((outline + after) / (3, 3, 2))
+        return vector(moment / volume if volume > 1e-6 else np.vstack(outlines).mean(axis=0))
+
+
+def read_structures(data: Dataset) -> list[Structure]:
+    """The structures that have contours."""
+    kinds = {
+        item.ReferencedROINumber: item.get("RTROIInterpretedType") or ""
+        for item in data.get("RTROIObservationsSequence", [])
+    }
+    contours = {
+        item.ReferencedROINumber: list(item.get("ContourSequence", [])) for item in data.get("ROIContourSequence", [])
+    }
+    return [
+        Structure(str(roi.ROIName), kinds.get(roi.ROINumber, ""), contours[roi.ROINumber])
+        for roi in data.get("StructureSetROISequence", [])
+        if contours.get(roi.ROINumber)
+    ]
+
+
+def tumours(structures: list[Structure]) -> list[Structure]:
+    for kind in _TUMOUR_KINDS:
+        if found := [
+            s for s in structures if re.match(kind, s.name, re.IGNORECASE) or re.fullmatch(kind, s.kind, re.IGNORECASE)
+        ]:
+            return found
+    return []
+
+
+def frames_of(structure_set: Dataset) -> set[str]:
+    return {str(roi.get("ReferencedFrameOfReferenceUID")) for roi in structure_set.get("StructureSetROISequence", [])}
+
+
+def drawn_on(structure_set: Dataset) -> set[str]:
+    """The UIDs of the series that the set says it was drawn on."""
+    return {
+        str(series.SeriesInstanceUID)
+        for frame in structure_set.get("ReferencedFrameOfReferenceSequence", [])
+        for study in frame.get("RTReferencedStudySequence", [])
+        for series in study.get("RTReferencedSeriesSequence", [])
+    }
+
+
+def plan_isocenter(plans: list[Dataset]) -> Vector | None:
+    found = {
+        vector(np.round(np.array(point.IsocenterPosition, float), 2))
+        for plan in plans
+        for beam in [*plan.get("BeamSequence", []), *plan.get("IonBeamSequence", [])]
+        for point in beam.get("ControlPointSequence") or beam.get("IonControlPointSequence", [])
+        if point.get("IsocenterPosition")
+    }
+    if len(found) > 1:
+        raise UndertowError(f"The plans have several isocentres: {sorted(found)}. Choose one with --isocenter X Y Z.")
+    return found.pop() if found else None

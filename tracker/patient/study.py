@@ -1,0 +1,147 @@
+"""Decide which CT, phases, structures and plan an input stands for."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from pydicom import Dataset
+
+from tracker.errors import UndertowError
+from tracker.patient import dicom, structures
+from tracker.patient.dicom import Series
+from tracker.patient.scan import Scan, read_image
+from tracker.patient.structures import Structure
+
+_POSITIONS = {"HFP": "head-first prone", "FFP": "feet-first prone"}
+
+
+@dataclass(frozen=True)
+class Source:
+    """A CT that has not been read yet."""
+
+    name: str
+    read: Callable[[], Scan]
+    series: Series | None = None
+
+    @property
+    def phase_percent(self) -> float | None:
+        return self.series.phase_percent if self.series else None
+
+    def tag(self, keyword: str) -> str:
+        return self.series.tag(keyword) if self.series else ""
+
+
+@dataclass(frozen=True)
+class Study:
+    reference: Source
+    phases: list[Source] = field(default_factory=list)  # Without the reference.
+    structures: list[Structure] = field(default_factory=list)
+    plans: list[Dataset] = field(default_factory=list)
+
+    @property
+    def feet_first(self) -> bool:
+        position = self.reference.tag("PatientPosition").upper() or "HFS"
+        if position not in ("HFS", "FFS"):
+            name = _POSITIONS.get(position, "on their side")
+            raise UndertowError(
+                f"The patient lies {name} ({position}). The model knows supine patients only (HFS, FFS)."
+            )
+        return position == "FFS"
+
+
+def source_of(series: Series) -> Source:
+    return Source(series.label if series.phase_percent is None else f"{series.phase_percent:g}%", series.read, series)
+
+
+def _air(series: Series) -> float:
+    """Grows with the air inside the body."""
+    hu = series.read().hu[:, ::2, ::2]
+    tissue = hu > -300
+    enclosed = (tissue.cumsum(axis=2, dtype="i2") > 2) & (tissue[..., ::-1].cumsum(axis=2, dtype="i2")[..., ::-1] > 2)
+    return float(-hu[enclosed].clip(-1000, 0).sum(dtype=float))
+
+
+def end_exhale(phases: list[Series]) -> Series:
+    """Labels put exhale at 50%, but it is often a phase later, so those near it are compared."""
+    phases = sorted(phases, key=lambda series: abs((series.phase_percent or 0) - 52))[:3]
+    return min(phases, key=_air) if len(phases) > 1 else phases[0]
+
+
+def _choose(folder: Path, contents: dicom.Contents, wanted: str | None) -> Series:
+    candidates = [series for series in contents.series if wanted is None or series.matches(wanted)]
+    drawn = {uid for structure_set in contents.structure_sets for uid in structures.drawn_on(structure_set)}
+    if len({series.tag("PatientID") for series in candidates}) == 1:
+        candidates = [series for series in candidates if series.uid in drawn] or candidates
+    if len(candidates) == 1:
+        return candidates[0]
+    if [len(group) for group in dicom.group_phases(candidates)] == [len(candidates)]:
+        return end_exhale(candidates)
+    listing = "; ".join(f"{series.label}, UID {series.uid}" for series in (candidates or contents.series)[:12])
+    cause = "several candidate CT series" if candidates else f"no CT series {wanted!r}"
+    raise UndertowError(f"{folder} holds {cause}. Choose one with --series, by number, description or UID: {listing}.")
+
+
+def _structure_set(contents: dicom.Contents, series: Series, path: Path | None) -> Dataset | None:
+    sets = dicom.survey(path, need_ct=False).structure_sets if path else contents.structure_sets
+    patient, frame = series.tag("PatientID"), series.tag("FrameOfReferenceUID")
+    own = [s for s in sets if str(s.get("PatientID") or "") == patient and frame in structures.frames_of(s)]
+    if not own and (sets or path):
+        others = {(other.tag("PatientID"), other.tag("FrameOfReferenceUID")) for other in contents.series}
+        if path or not all(
+            any((str(s.get("PatientID") or ""), f) in others for f in structures.frames_of(s)) for s in sets
+        ):
+            raise UndertowError(
+                "The structures belong to another patient or frame of reference than the CT. "
+                "Export the RTSTRUCT that was drawn on this CT, or remove it."
+            )
+    # Phases share a frame of reference, but a tumour drawn on one of them is elsewhere on the others.
+    elsewhere = {other.uid for other in contents.series} - {series.uid}
+    own = [s for s in own if series.uid in structures.drawn_on(s)] or [
+        s for s in own if not elsewhere & structures.drawn_on(s)
+    ]
+    if len(own) > 1:
+        names = ", ".join(str(s.filename) for s in own)
+        raise UndertowError(f"Several structure sets fit this CT: {names}. Choose one with --structures FILE.")
+    return own[0] if own else None
+
+
+def _single_sources(path: Path) -> list[Source]:
+    if not path.exists():
+        raise UndertowError(f"There is no CT at {path}: it does not exist. Check the path.")
+    if path.is_file():
+        return [Source(path.name, partial(read_image, path))]
+    return [source_of(series) for series in dicom.survey(path).series]
+
+
+def find_study(
+    path: Path,
+    phase_paths: list[Path] | None = None,
+    series_name: str | None = None,
+    structures_path: Path | None = None,
+) -> Study:
+    phases = [source for phase_path in phase_paths or [] for source in _single_sources(phase_path)]
+    if not path.is_dir():
+        if structures_path:
+            raise UndertowError("An RTSTRUCT cannot be matched to an image file. Give the DICOM CT, or use --points.")
+        return Study(_single_sources(path)[0], phases)
+    contents = dicom.survey(path)
+    series = _choose(path, contents, series_name)
+    siblings = next((group for group in dicom.group_phases(contents.series) if any(s is series for s in group)), [])
+    phases = phases or [source_of(sibling) for sibling in siblings]
+    phases = [
+        p for p in phases if not p.series or (p.series.uid, p.phase_percent) != (series.uid, series.phase_percent)
+    ]
+    for phase in phases:
+        if phase.series and any(phase.tag(k) != series.tag(k) for k in ("PatientID", "FrameOfReferenceUID")):
+            raise UndertowError(
+                f"Phase {phase.name} is of another patient or frame of reference. Give phases of the same 4D-CT."
+            )
+    structure_set = _structure_set(contents, series, structures_path)
+    plans = [
+        plan
+        for plan in contents.plans
+        if str(plan.get("PatientID") or "") == series.tag("PatientID")
+        and plan.get("FrameOfReferenceUID") in (None, series.tag("FrameOfReferenceUID"))
+    ]
+    return Study(source_of(series), phases, structures.read_structures(structure_set) if structure_set else [], plans)

@@ -1,0 +1,1 @@
+"""Simulated patients, breathing and cameras."""

@@ -1,0 +1,83 @@
+"""A simulated patient on the couch: what cameras see of them, and the truth inside."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from tracker.geometry.grid import Array, Grid
+from tracker.geometry.room import transform
+from tracker.motion.reference import FIELD_SHAPE
+from tracker.motion.warp import Warper
+from tracker.patient.anatomy import Anatomy
+from tracker.patient.scan import Scan
+from tracker.simulation import scene
+from tracker.simulation.breathing import Breathing, Chest
+from tracker.simulation.camera import DepthCamera, looking_at
+from tracker.simulation.physiology import Physiology
+
+
+class SimulatedPatient:
+    """`ct_depth` is the depth of breath at which the anatomy was scanned. `depth` replaces their own rhythm."""
+
+    def __init__(
+        self, anatomy: Anatomy, who: Physiology, ct_depth: float = 0.0, depth: Callable[[float], float] | None = None
+    ) -> None:
+        self.anatomy, self.who, self.depth = anatomy, who, depth
+        self.breathing = Breathing(Chest(anatomy), who)
+        self.skin, self.couch = scene.skin_mesh(anatomy, 120)[::2], scene.couch(anatomy)
+        self._skin_modes = self.breathing.modes_at(np.nan_to_num(self.skin)).reshape(-1, 3)
+        self._at_ct = np.array([ct_depth, ct_depth, 0], np.float32)
+
+    def drives(self, time_s: float) -> Array:
+        return self.who.drives(time_s, self.depth) - self._at_ct
+
+    def skin_at(self, time_s: float) -> Array:
+        return self.skin + (self._skin_modes @ self.drives(time_s)).reshape(self.skin.shape)
+
+    def follow(self, planned_mm: Array) -> Callable[[float], Array]:
+        """Where these points of the CT truly are, at any time."""
+        modes = self.breathing.modes_at(planned_mm)
+        return lambda time_s: planned_mm + modes @ self.drives(time_s)
+
+    def scan_at(self, time_s: float, planning: Scan) -> Scan:
+        """The CT that a scanner would take at this moment."""
+        grid = self.anatomy.grid.covered_by((2 * FIELD_SHAPE[0], 2 * FIELD_SHAPE[1], 2 * FIELD_SHAPE[2]))
+        # A scanner sees the anatomy that moves in from beyond its ends; here the end slices stand in for it.
+        (x, y, z), (dx, dy, dz) = planning.grid.frame
+        longer = np.pad(planning.hu, ((12, 12), (0, 0), (0, 0)), mode="edge")
+        source = Scan(longer, Grid(longer.shape, (x, y, z - 12 * dz), (dx, dy, dz)))
+        return Scan(
+            Warper(source, grid, planning.grid).warp(self.breathing.dvf(self.drives(time_s), grid)), planning.grid
+        )
+
+
+@dataclass(frozen=True)
+class RoomCamera:
+    """A depth camera whose clouds come out in the frame that the service expects of it."""
+
+    camera: DepthCamera
+    cloud_from_camera: Array
+
+    @classmethod
+    def watching(
+        cls,
+        patient: SimulatedPatient,
+        patient_from_room: Array,
+        seed: int = 0,
+        pixels: int = 100_000,
+        noise_mm: float = 1.0,
+        sideways_deg: float = 0.0,
+        room_from_camera: Array | None = None,
+    ) -> "RoomCamera":
+        """With `room_from_camera` it stands there; without, it stands at the foot and reports in room space."""
+        pose = (
+            looking_at(patient.skin, sideways_deg=sideways_deg)
+            if room_from_camera is None
+            else patient_from_room @ room_from_camera
+        )
+        camera = DepthCamera(patient.skin, np.random.default_rng(seed), pixels, noise_mm, patient_from_camera=pose)
+        return cls(camera, np.linalg.inv(patient_from_room) @ pose if room_from_camera is None else np.eye(4))
+
+    def capture(self, *meshes: Array) -> Array:
+        return transform(self.cloud_from_camera, self.camera.capture(meshes))

@@ -1,0 +1,73 @@
+"""Play a simulated patient to a running service, on the cameras' own clock."""
+
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from tracker.errors import UndertowError
+from tracker.geometry.room import Room, patient_from_room, transform
+from tracker.patient.case import Case
+from tracker.simulation.patient import RoomCamera, SimulatedPatient
+from tracker.simulation.physiology import Physiology
+from tracker.stream.client import Camera
+
+
+def ticks(rate_hz: float, seconds: float | None) -> Iterator[float]:
+    """Yield each frame's time since the first, early enough to make the frame. Missed frames are skipped."""
+    start, number = time.monotonic(), 0
+    while seconds is None or number < seconds * rate_hz:
+        time.sleep(max(start + number / rate_hz - time.monotonic(), 0))
+        yield number / rate_hz
+        number = max(number + 1, int((time.monotonic() - start) * rate_hz))
+
+
+def patient_of(case: Case, seed: int, depth: Callable[[float], float] | None = None) -> SimulatedPatient:
+    ct_depth = 0.4 if case.manifest.ct_state == "average" else case.manifest.ct_depth
+    return SimulatedPatient(case.anatomy, Physiology.random(seed), ct_depth, depth)
+
+
+class Player:
+    def __init__(
+        self,
+        case: Case,
+        patient: SimulatedPatient,
+        endpoint: str,
+        room: Room | None = None,
+        pixels: int = 100_000,
+        noise_mm: float = 1.0,
+        key: Path | None = None,
+    ) -> None:
+        self.patient = patient
+        to_patient = patient_from_room(case.manifest.isocenter_mm, case.manifest.feet_first)
+        poses = (
+            {name: np.array(placed.room_from_camera) for name, placed in room.cameras.items()}
+            if room
+            else {"simulator": None}
+        )
+        for name, pose in poses.items():
+            if pose is not None and np.nanmin(transform(np.linalg.inv(to_patient @ pose), patient.skin)[..., 2]) < 100:
+                raise UndertowError(
+                    f"Camera {name!r} does not face the patient along its z axis, so it cannot be simulated."
+                )
+        self._cameras = [
+            (
+                RoomCamera.watching(patient, to_patient, seed, pixels, noise_mm, room_from_camera=pose),
+                Camera(name, endpoint, key=key),
+            )
+            for seed, (name, pose) in enumerate(poses.items())
+        ]
+        self._cameras[0][0].capture(patient.skin)  # Compiles the renderer before the clock starts.
+
+    def play(self, rate_hz: float, seconds: float | None) -> Iterator[tuple[int, float]]:
+        """Send frames, yielding each one's `seq` and the patient's time. Rendering is not the service's delay."""
+        try:
+            for time_s in ticks(rate_hz, seconds):
+                skin = self.patient.skin_at(time_s)
+                for depth_camera, publisher in self._cameras:
+                    seq = publisher.send(depth_camera.capture(skin, self.patient.couch))
+                yield seq, time_s
+        finally:
+            for _, publisher in self._cameras:
+                publisher.close()

@@ -1,0 +1,1 @@
+"""The wire protocol, the service and its clients."""

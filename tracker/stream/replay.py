@@ -1,0 +1,44 @@
+"""Run a recording through the frame step and the gate again."""
+
+from collections.abc import Iterator
+
+from engines.engine import Engine, Floats, Predict
+from engines.errors import EngineError
+from tracker.errors import UndertowError
+from tracker.frame import FrameStep
+from tracker.gating.reasons import Reason
+from tracker.patient.case import Case
+from tracker.settings import Settings
+from tracker.stream.recording import Entry, Recording
+from tracker.supervisor import Outcome, Supervisor
+
+
+class _FailsAsRecorded:
+    def __init__(self, engine: Engine) -> None:
+        self.name, self.model, self._engine = engine.name, engine.model, engine
+        self.device, self.precision, self.failing = engine.device, engine.precision, False
+
+    def load(self, reference: Floats) -> Predict:
+        predict = self._engine.load(reference)
+
+        def as_recorded(mask: Floats) -> Floats:
+            if self.failing:
+                raise EngineError("The engine failed here in the recording.")
+            return predict(mask)
+
+        return as_recorded
+
+
+def replay(recording: Recording, case: Case, engine: Engine, settings: Settings) -> Iterator[tuple[Entry, Outcome]]:
+    """Each recorded decision beside the one made now, on the recorded clock."""
+    preamble = recording.preamble
+    if preamble.case != case.hash:
+        raise UndertowError(
+            f"{recording.path} was recorded with case {preamble.case}, not {case.hash}. Give that case."
+        )
+    replayed = _FailsAsRecorded(engine)
+    supervisor = Supervisor(FrameStep(case, replayed, settings, preamble.room), preamble.run)
+    for recorded in recording.events():
+        entry = recorded.entry
+        replayed.failing = entry.reason == Reason.ENGINE_FAULT
+        yield entry, supervisor.handle(recorded.event, entry.received_us, entry.decided_us.__int__)

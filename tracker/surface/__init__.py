@@ -1,0 +1,1 @@
+"""From camera clouds to the skin's motion and a body mask."""

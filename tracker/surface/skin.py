@@ -1,0 +1,71 @@
+"""The planning CT's front skin as a height map, and the cells in which its motion is measured."""
+
+import numpy as np
+
+from tracker.errors import UndertowError
+from tracker.geometry.grid import Array, Grid, axis_weights
+from tracker.patient.anatomy import UNSCANNED_HU, Anatomy
+
+CELLS = (32, 48)  # Along z and x: about a centimetre each.
+_FLANK_FACING = (0.4, 0.65)  # The cameras' skin takes over from the CT's between these, cos(tilt from level).
+
+
+def smoothstep(value: Array, start: float | Array, end: float | Array) -> Array:
+    t = np.clip((value - start) / (end - start), 0, 1)
+    return np.asarray(t * t * (3 - 2 * t))
+
+
+def _front_heights(anatomy: Anatomy) -> Array:
+    """The y at which each [z, x] column enters the body, or NaN."""
+    level = anatomy.skin_level()
+    first = (level > 0).argmax(axis=1)[:, None]
+    inside, outside = (np.take_along_axis(level, np.maximum(first - back, 0), 1)[:, 0] for back in (0, 1))
+    crossing = first[:, 0] - inside / np.maximum(inside - outside, 1)
+    # Where the field of view ends, the body only seems to.
+    cut = np.take_along_axis(anatomy.hu, np.maximum(first - 3, 0), 1)[:, 0] <= UNSCANNED_HU
+    return np.where((first[:, 0] > 0) & ~cut, anatomy.grid.origin_mm[1] + crossing * anatomy.grid.spacing_mm[1], np.nan)
+
+
+class Skin:
+    """`front_mm` is [z, x] on the anatomy's grid; the other maps are [z, x] over `cells`.
+
+    `points_mm` lists the usable cells' centres.
+    """
+
+    def __init__(self, anatomy: Anatomy) -> None:
+        self.grid = anatomy.grid
+        self.cells = anatomy.grid.covered_by((CELLS[0], 2, CELLS[1]))
+        self.outline_mm = _front_heights(anatomy)
+        x, _, z = anatomy.grid.axes()
+        slope_z, slope_x = np.gradient(self.outline_mm, z, x)
+        outward = np.stack([slope_x, -np.ones_like(slope_x), slope_z]) / np.sqrt(1 + slope_x**2 + slope_z**2)
+
+        # The neck, chin and arms do not breathe, so only skin over and below the lungs counts.
+        low, high = anatomy.lung_box_mm()
+        self.midline_mm = float(low[0] + high[0]) / 2
+        trunk = (x > low[0] - 50) & (x < high[0] + 50) & (z[:, None] < high[2] + 5) & (z[:, None] > low[2] - 200)
+        usable = trunk & (-outward[1] > _FLANK_FACING[0])
+        self.front_mm = np.where(usable, self.outline_mm, np.nan).astype(np.float32)
+
+        share = self._average(usable, self.cells)
+        self.usable = share > 0.6
+        if self.usable.sum() < 40:
+            raise UndertowError(
+                "The CT shows too little of the chest's skin. Give a CT whose field of view includes it."
+            )
+        self.normals = self._average(np.where(usable, outward, 0), self.cells) / np.maximum(share, 1e-3)
+        along, across = np.nonzero(self.usable)
+        cell_x, _, cell_z = self.cells.axes()
+        self.points_mm = np.column_stack([cell_x[across], self.heights_on(self.cells)[self.usable], cell_z[along]])
+        facing = np.maximum(-self.normals[1], _FLANK_FACING[0])
+        self.lift_per_rise = (self.usable * smoothstep(facing, *_FLANK_FACING) / facing).astype(np.float32)
+
+    def _average(self, values: Array, grid: Grid) -> Array:
+        along_x, _, along_z = map(axis_weights, self.grid.axes(), grid.axes())
+        return np.asarray(along_z @ values @ along_x.T, np.float32)
+
+    def heights_on(self, grid: Grid) -> Array:
+        """The mean y of the skin in each [z, x] column of `grid`; far behind it where there is none."""
+        share = self._average(np.isfinite(self.outline_mm), grid)
+        mean = self._average(np.nan_to_num(self.outline_mm), grid) / np.maximum(share, 1e-3)
+        return np.where(share > 0.3, mean, grid.end_mm[1] + 1000).astype(np.float32)

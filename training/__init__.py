@@ -1,0 +1,1 @@
+"""All that needs PyTorch: networks, losses, data sets and the trainer."""

@@ -1,0 +1,63 @@
+"""The `undertow` command."""
+
+import os
+import sys
+from collections.abc import Callable
+
+import typer
+
+from engines.errors import EngineError
+from tracker.errors import UndertowError
+from undertow.commands import accuracy, bench, camera, demo, doctor, gating, learning, live, prepare, room, watch
+
+_EXTRAS = {
+    "train": ("torch", "safetensors", "onnx", "onnxscript", "huggingface_hub"),
+    "evaluate": ("dask", "distributed"),
+    "room": ("open3d", "trimesh", "pypcd4", "tomlkit", "skimage"),
+    "realsense": ("pyrealsense2",),
+    "rivals": ("itk",),
+}
+_WORKFLOWS: dict[str, list[Callable[..., None]]] = {
+    "Start here": [demo.demo],
+    "Track a patient": [prepare.prepare, live.serve, watch.watch, gating.control, live.simulate, gating.keys],
+    "Set up the room": [room.capture, room.calibrate, room.calibrate_delay, room.qa, room.simulate_room],
+    "Review": [gating.replay, gating.forecast],
+    "Train and evaluate": [learning.train, learning.export, accuracy.evaluate],
+    "Commission": [doctor.doctor],
+}
+
+app = typer.Typer(
+    help="Track a lung tumour from the skin's motion, and gate the beam.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for workflow, commands in _WORKFLOWS.items():
+    for command in commands:
+        app.command(rich_help_panel=workflow)(command)
+app.add_typer(camera.app, name="camera", rich_help_panel="Set up the room")
+app.add_typer(bench.app, name="bench", rich_help_panel="Commission")
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, UndertowError | EngineError):
+        return str(error)
+    if isinstance(error, ModuleNotFoundError):
+        for extra, modules in _EXTRAS.items():
+            if (error.name or "").split(".")[0] in modules:
+                return f'This needs {error.name}. In the Undertow checkout, run: pip install ".[{extra}]"'
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename or 'A file or socket'}: {error.strerror}. Check the path, its permissions and the free space."
+    return f"Unexpected {type(error).__name__}: {error}. Run again with UNDERTOW_DEBUG=1, and report what that prints."
+
+
+def main() -> None:
+    # Our matrices are small, and a pool of spinning BLAS threads would take the cores that frames need.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        app(prog_name="undertow")
+    except Exception as error:
+        if os.environ.get("UNDERTOW_DEBUG"):
+            raise
+        print(f"Error: {_message(error)}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,94 @@
+"""`camera`: publish clouds from a device or from files."""
+
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Argument, Option, Typer
+
+from tracker.settings import INPUT
+from undertow.commands.common import ClientKey, say
+from undertow.commands.room import Input
+
+if TYPE_CHECKING:
+    from tracker.geometry.grid import Array
+
+app = Typer(help="Publish clouds from a RealSense camera, or from a folder.", no_args_is_help=True)
+Name = Annotated[str, Option(help="The camera's name in the room file.")]
+Folder = Annotated[Path, Argument(help="Its files are sent in the natural order of their names.")]
+Rate = Annotated[int, Option(min=1, max=240, help="Frames a second.")]
+Loop = Annotated[bool, Option("--loop", help="Start again after the last file.")]
+Follow = Annotated[
+    bool, Option("--follow", help="Send each new file as another program writes it, stamped with its file time.")
+]
+_CONNECT_S = 0.3  # What is sent right after connecting is lost.
+
+
+def _publish(
+    frames: Iterable[tuple["Array", int]], name: str, endpoint: str, units: Literal["mm", "m"], key: Path | None
+) -> None:
+    from tracker.stream.client import Camera
+
+    with Camera(name, endpoint, units=units, key=key) as camera:
+        time.sleep(_CONNECT_S)
+        count = sum(1 for points, t_capture_us in frames if camera.send(points, t_capture_us))
+        time.sleep(_CONNECT_S)
+    say(f"Sent {count} clouds.")
+
+
+@app.command()
+def realsense(
+    name: Name,
+    serial: Annotated[str | None, Option(help="Which camera, if there are several.")] = None,
+    recording: Annotated[Path | None, Option(help="Play this RealSense recording instead.")] = None,
+    rate: Rate = 30,
+    endpoint: Input = INPUT,
+    key: ClientKey = None,
+) -> None:
+    """An Intel RealSense camera. It is waited for, and opened again whenever it goes away."""
+    from tracker.cameras import realsense as source
+
+    frames = (
+        source.stream(source.open_recording(recording), rate)
+        if recording
+        else source.keep_streaming(lambda: source.find_device(serial), rate, say)
+    )
+    _publish(frames, name, endpoint, "m", key)
+
+
+@app.command()
+def depth(
+    folder: Folder,
+    name: Name,
+    intrinsics: Annotated[tuple[float, float, float, float], Option(metavar="FX FY CX CY", help="In pixels.")],
+    mm_per_count: Annotated[float, Option(help="The depth unit: 1 for Kinect, 0.25 for an L515, 1000 for metres.")],
+    rate: Rate = 30,
+    loop: Loop = False,
+    follow: Follow = False,
+    endpoint: Input = INPUT,
+    key: ClientKey = None,
+) -> None:
+    """A folder of 16-bit depth images (PNG, TIFF, PGM)."""
+    from tracker.cameras.files import DEPTH_SUFFIXES, DepthImages, follow_folder, play_folder
+
+    source = folder, DEPTH_SUFFIXES, DepthImages(*intrinsics, mm_per_count).read
+    _publish(follow_folder(*source, say) if follow else play_folder(*source, rate, loop), name, endpoint, "mm", key)
+
+
+@app.command()
+def files(
+    folder: Folder,
+    name: Name,
+    units: Annotated[Literal["mm", "m"], Option(help="Of the files' coordinates.")],
+    rate: Rate = 30,
+    loop: Loop = False,
+    follow: Follow = False,
+    endpoint: Input = INPUT,
+    key: ClientKey = None,
+) -> None:
+    """A folder of PLY, PCD, XYZ, OBJ or STL files."""
+    from tracker.cameras.files import CLOUD_SUFFIXES, follow_folder, play_folder, read_cloud
+
+    source = folder, CLOUD_SUFFIXES, read_cloud
+    _publish(follow_folder(*source, say) if follow else play_folder(*source, rate, loop), name, endpoint, units, key)

@@ -1,0 +1,59 @@
+"""Options and output that commands share."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import msgspec
+from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from rich.table import Table
+
+CaseFolder = Annotated[Path, Argument(metavar="CASE", help="A folder made by `undertow prepare`.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier output.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON instead.")]
+ModelFolder = Annotated[Path | None, Option(help="A folder made by `undertow export`. By default, the shipped model.")]
+EngineName = Annotated[str, Option(help="What runs the model. `undertow doctor` lists the engines.")]
+ClientKey = Annotated[Path | None, Option(help="This client's folder from `undertow keys`.")]
+RoomFile = Annotated[Path | None, Option(help="Where the cameras stand. Without it, clouds are in room space.")]
+SettingsFile = Annotated[Path | None, Option("--settings", help="A TOML file of settings. Flags override it.")]
+
+
+def say(message: str) -> None:
+    """Progress and notes go to standard error, which keeps standard output for results."""
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def printable(text: str) -> str:
+    """Names come from users' files, and must not steer the terminal."""
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> "Table":
+    from rich import box
+    from rich.table import Table
+    from rich.text import Text
+
+    built = Table(title=title and Text(printable(title)), box=box.SIMPLE_HEAD, title_justify="left")
+    for n, column in enumerate(columns):
+        built.add_column(Text(column), justify="right" if n else "left", overflow="fold")
+    for row in rows:
+        built.add_row(
+            *(
+                Text("-" if cell is None else f"{cell:.2f}" if isinstance(cell, float) else printable(str(cell)))
+                for cell in row
+            )
+        )
+    return built
+
+
+def show(columns: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:
+    from rich.console import Console
+
+    Console(width=None if sys.stdout.isatty() else 160).print(table(columns, rows, title))
+
+
+def to_json(result: object) -> str:
+    return msgspec.json.format(msgspec.json.encode(result)).decode()

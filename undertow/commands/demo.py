@@ -1,0 +1,74 @@
+"""`demo`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from tracker.errors import UndertowError
+from undertow.commands.common import AsJson, say, to_json
+from undertow.commands.watch import describe
+
+_SEED = 0
+_RATE_HZ = 30
+
+
+def demo(
+    seconds: Annotated[float, Option(min=1, help="How long the patient breathes.")] = 30, as_json: AsJson = False
+) -> None:
+    """Run a simulated patient and the service together. It needs no data."""
+    import tempfile
+    from contextlib import ExitStack
+    from pathlib import Path
+
+    import numpy as np
+    from rich.console import Console
+    from rich.live import Live
+
+    from bench.process import ServeProcess
+    from tracker.patient.case import write_case
+    from tracker.simulation.cases import case_of, procedural_scan
+    from tracker.simulation.player import Player, patient_of
+    from tracker.stream.client import Subscriber
+
+    say("Building a simulated patient. The first run also compiles the kernels.")
+    case = case_of(*procedural_scan(_SEED))
+    patient, planned = patient_of(case, _SEED), np.array(case.manifest.targets[0].position_mm)
+    truth = patient.follow(planned)
+    rows: list[tuple[float, float, float, bool]] = []  # Error, motion, latency, permit.
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()), "case")
+        write_case(case, folder)
+        # On ports of its own, so that no real gating system can take the demo's permits for a patient's.
+        service = stack.enter_context(ServeProcess(folder, "--baseline", "ct"))
+        say(f"States are on {service.about['state']}, volumes on {service.about['bulk']}.")
+        subscriber = stack.enter_context(Subscriber(service.about["state"]))
+        live = stack.enter_context(Live(console=Console(stderr=True), auto_refresh=False, transient=True))
+        for seq, time_s in Player(case, patient, service.about["input"]).play(_RATE_HZ, seconds):
+            while (state := subscriber.state(0.02)) and state.tracking and state.frames["simulator"] < seq:
+                pass
+            if not (state and state.tracking):
+                continue
+            error, motion = (
+                float(np.linalg.norm(at - truth(time_s))) for at in (state.targets["GTV"].position_mm, planned)
+            )
+            rows.append((error, motion, state.timing_us["total"] / 1000, state.gate == "permit"))
+            note = f"{time_s:5.1f} s   error {error:4.1f} mm   true motion {motion:4.1f} mm   latency {rows[-1][2]:4.1f} ms"
+            if live.console.is_terminal and seq % 3 == 0:
+                live.update(describe(state, subscriber.permitted, note), refresh=True)
+            elif not live.console.is_terminal and seq % _RATE_HZ == 0:
+                say(f"{note}   {state.gate}")
+    if not rows:
+        raise UndertowError("The service tracked no frame in time. Close other programs, and try again.")
+    errors, motions, latencies, permits = np.transpose(rows)
+    result = {
+        "frames": len(rows),
+        "error_mm": float(errors.mean()),
+        "no_motion_mm": float(motions.mean()),
+        "latency_ms": float(np.median(latencies)),
+        "duty_cycle": float(permits.mean()),
+    }
+    summary = (
+        "Tracked {frames} simulated frames. Mean target error {error_mm:.1f} mm ({no_motion_mm:.1f} mm assuming no motion), "
+        "median latency {latency_ms:.1f} ms, beam permitted {duty_cycle:.0%} of the time."
+    )
+    print(to_json(result) if as_json else summary.format(**result))

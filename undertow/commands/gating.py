@@ -1,0 +1,171 @@
+"""`control`, `keys`, `replay` and `forecast`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Exit, Option
+
+from tracker.errors import UndertowError
+from tracker.settings import CONTROL, load_settings
+from undertow.commands.common import (
+    AsJson,
+    CaseFolder,
+    ClientKey,
+    ModelFolder,
+    Overwrite,
+    SettingsFile,
+    say,
+    show,
+    to_json,
+)
+from undertow.commands.live import Baseline, BeamLatency, Window
+
+_Names = list[str] | None
+
+
+def control(
+    command: Annotated[Literal["hold", "release", "baseline"], Argument(help="hold, release or baseline.")],
+    endpoint: Annotated[str, Option("--control", metavar="EP", help="The service's control socket.")] = CONTROL,
+    key: ClientKey = None,
+) -> None:
+    """Hold the gate, release that hold, or take a new baseline."""
+    from tracker.stream import client
+
+    client.control(command, endpoint, key=key)
+    print(f"Done: {command}.")
+
+
+def keys(
+    folder: Annotated[Path, Argument(help="The key folder to start, or to add clients to.")],
+    camera: Annotated[_Names, Option(help="A client that may send clouds. Repeatable.")] = None,
+    subscriber: Annotated[_Names, Option(help="A client that may read states and volumes. Repeatable.")] = None,
+    operator: Annotated[_Names, Option(help="A client that may use the control socket. Repeatable.")] = None,
+) -> None:
+    """Make the keys that serving beyond this machine needs. With no names, one client of each kind."""
+    from tracker.stream.security import make_keys
+
+    if not (camera or subscriber or operator):
+        camera, subscriber, operator = ["camera"], ["subscriber"], ["operator"]
+    made = make_keys(folder, {"cameras": camera or [], "subscribers": subscriber or [], "operators": operator or []})
+    print(
+        f"Serve with --keys {folder}. Copy each of these folders to its client, and pass it there as --key:",
+        *made,
+        sep="\n  ",
+    )
+
+
+def replay(
+    recording: Annotated[Path, Argument(help="A file from `undertow serve --record`.")],
+    case: CaseFolder,
+    model: ModelFolder = None,
+    engine: Annotated[str | None, Option(help="By default, the one that was recorded.")] = None,
+    settings: SettingsFile = None,
+    baseline: Baseline = None,
+    window_mm: Window = None,
+    beam_latency_ms: BeamLatency = None,
+    states: Annotated[Path | None, Option(help="Write the replayed states here, one JSON object a line.")] = None,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """Reproduce a recording's gate decisions, or try other settings on it."""
+    from collections import Counter
+    from contextlib import ExitStack
+
+    import msgspec
+
+    from engines.engine import full_name
+    from tracker.files import check_free, staged
+    from tracker.patient.case import load_case
+    from tracker.stream import replay as replaying
+    from tracker.stream.recording import Recording
+    from undertow.engine_choice import open_engine
+
+    opened = Recording(recording)
+    before = opened.preamble
+    chosen = load_settings(
+        settings,
+        {"baseline": baseline, "gate.window_mm": window_mm, "gate.beam_latency_ms": beam_latency_ms},
+        before.settings,
+    )
+    runner = open_engine(engine or before.engine, model)
+    if model is None and runner.model.hash != before.model:
+        raise UndertowError(
+            f"{recording} was made with model {before.model}, not the shipped one. Name a model with --model."
+        )
+    recorded: Counter[str] = Counter()
+    replayed: Counter[str] = Counter()
+    differences = missing = 0
+    with ExitStack() as stack:
+        if states:
+            check_free(states, overwrite)
+        lines = stack.enter_context(stack.enter_context(staged(states)).open("wb")) if states else None
+        for entry, outcome in replaying.replay(opened, load_case(case), runner, chosen):
+            missing = entry.number - recorded.total()
+            recorded[entry.reason] += 1
+            replayed[str(outcome.state.reason)] += 1
+            differences += (entry.gate, entry.reason) != (outcome.state.gate, outcome.state.reason)
+            if lines:
+                lines.write(msgspec.json.encode(outcome.state) + b"\n")
+            if recorded.total() % 3000 == 0:
+                say(f"Replayed {recorded.total():,} events.")
+    if as_json:
+        print(
+            to_json(
+                {
+                    "events": recorded.total(),
+                    "missing": missing,
+                    "differences": differences,
+                    "recorded": recorded,
+                    "replayed": replayed,
+                }
+            )
+        )
+    else:
+        show(
+            ("Reason", "Recorded", "Replayed"),
+            [(reason, recorded[reason], replayed[reason]) for reason in recorded | replayed],
+        )
+        print(
+            f"{differences} of {recorded.total()} decisions differ."
+            + f" The recording lacks {missing} events." * bool(missing)
+        )
+    if differences and (chosen, runner.model.hash, full_name(runner)) == (before.settings, before.model, before.engine):
+        say("The recording was not reproduced. It has gaps, or was made by another release or kind of processor.")
+        raise Exit(1)
+
+
+def forecast(
+    trace: Annotated[Path, Argument(help="A CSV of a time and one or more channels, or a Varian .vxp.")],
+    horizon_ms: Annotated[float, Option(min=1, max=5000, help="How far ahead.")],
+    out: Annotated[Path, Option(help="The CSV to write.")],
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """Forecast a breathing trace as the gate would, from past samples only."""
+    import csv
+
+    import numpy as np
+
+    from tracker.files import check_free, staged
+    from tracker.gating.forecast import forecast_trace, rms_errors
+    from tracker.gating.traces import read_trace
+
+    check_free(out, overwrite)
+    read = read_trace(trace)
+    ahead = forecast_trace(read.times_s, read.values, horizon_ms / 1000)
+    suffixes = [f"_{name}" for name in read.names] if len(read.names) > 1 else [""]
+    pairs = np.stack([read.values, ahead], axis=-1).reshape(len(ahead), -1)
+    with staged(out) as draft, draft.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow(["time_s", *(kind + suffix for suffix in suffixes for kind in ("observed", "forecast"))])
+        writer.writerows(np.column_stack([read.times_s, pairs]).round(6).tolist())
+    errors = rms_errors(read.times_s, read.values, ahead, horizon_ms / 1000)
+    if as_json:
+        print(
+            to_json({"rows": len(ahead), "rmse": errors and errors[0], "rmse_without_forecast": errors and errors[1]})
+        )
+    else:
+        print(
+            f"Wrote {len(ahead)} rows to {out}."
+            + (" RMSE per channel after 60 s: {:.3g}; without a forecast, {:.3g}.".format(*errors) if errors else "")
+        )

@@ -1,0 +1,135 @@
+"""`serve` and `simulate`."""
+
+import json
+import signal
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Option
+
+from tracker.errors import UndertowError
+from tracker.settings import BULK, CONTROL, INPUT, STATE, load_settings
+from undertow.commands.common import (
+    CaseFolder,
+    ClientKey,
+    EngineName,
+    ModelFolder,
+    Overwrite,
+    RoomFile,
+    SettingsFile,
+    say,
+)
+
+Baseline = Annotated[
+    Literal["breaths", "ct"] | None,
+    Option(help="Learn the skin at rest from the first breaths (default), or take the CT's."),
+]
+Window = Annotated[float | None, Option(help="How far a gated target may be from its planned position: 5.")]
+BeamLatency = Annotated[float | None, Option(help="How long the beam takes to switch off: 100.")]
+_Range = tuple[float, float] | None
+
+
+def serve(
+    case: CaseFolder,
+    room: RoomFile = None,
+    input_endpoint: Annotated[str | None, Option("--input", metavar="EP", help=f"For cameras: {INPUT}")] = None,
+    state: Annotated[str | None, Option(metavar="EP", help=f"For gating systems: {STATE}")] = None,
+    bulk: Annotated[str | None, Option(metavar="EP", help=f"For viewers: {BULK}")] = None,
+    control: Annotated[
+        str | None, Option(metavar="EP", help=f"For the operator: {CONTROL}, or a free port if --state is set.")
+    ] = None,
+    engine: EngineName = "auto",
+    model: ModelFolder = None,
+    settings: SettingsFile = None,
+    baseline: Baseline = None,
+    window_mm: Window = None,
+    phase_percent: Annotated[
+        _Range, Option(metavar="FROM TO", help="Permit only in these phases; 0 is inhale.")
+    ] = None,
+    breath_hold_mm: Annotated[
+        _Range, Option(metavar="LOW HIGH", help="Permit only while the breath is held at this amplitude.")
+    ] = None,
+    beam_latency_ms: BeamLatency = None,
+    couch_angle_deg: Annotated[float | None, Option(help="IEC 61217: anticlockwise from above.")] = None,
+    couch_shift_mm: Annotated[
+        tuple[float, float, float] | None, Option(metavar="LAT LONG VERT", help="From the planned position.")
+    ] = None,
+    skin_x_mm: Annotated[
+        _Range, Option(metavar="FROM TO", help="Use only this skin, leftward of the isocentre.")
+    ] = None,
+    skin_z_mm: Annotated[
+        _Range, Option(metavar="FROM TO", help="Use only this skin, headward of the isocentre.")
+    ] = None,
+    keys: Annotated[str | None, Option(help="The folder from `undertow keys`. Needed beyond loopback.")] = None,
+    metrics_port: Annotated[int | None, Option(help="Serve Prometheus metrics on this loopback port.")] = None,
+    record: Annotated[Path | None, Option(help="Write clouds and states to this MCAP file.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Track a case from live clouds, and publish states, DVFs and volumes."""
+    from tracker.files import check_free
+    from tracker.frame import FrameStep
+    from tracker.geometry.room import read_room
+    from tracker.patient.case import load_case
+    from tracker.stream.service import Service
+    from tracker.stream.wire import now_us
+    from undertow.engine_choice import Trial, open_engine
+
+    def log_passed_over(trial: Trial) -> None:
+        why = trial.problem or f"slower, at {trial.frame_ms:.2f} ms"
+        say(json.dumps({"t_us": now_us(), "event": "engine_passed_over", "engine": trial.name, "why": why}))
+
+    flags = {
+        "baseline": baseline,
+        "gate.window_mm": window_mm,
+        "gate.phase_percent": phase_percent,
+        "gate.breath_hold_mm": breath_hold_mm,
+        "gate.beam_latency_ms": beam_latency_ms,
+        "couch.angle_deg": couch_angle_deg,
+        "couch.shift_mm": couch_shift_mm,
+        "skin.x_mm": skin_x_mm,
+        "skin.z_mm": skin_z_mm,
+        "network.input": input_endpoint,
+        "network.state": state,
+        "network.bulk": bulk,
+        "network.control": control,
+        "network.keys": keys,
+        "network.metrics_port": metrics_port,
+    }
+    chosen = load_settings(settings, flags)
+    if record:
+        check_free(record, overwrite)
+    runner = open_engine(engine, model, log_passed_over)
+    service = Service(FrameStep(load_case(case), runner, chosen, read_room(room) if room else None), record)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: service.stop())
+    with service:
+        if not service.run():
+            raise UndertowError(
+                "The frame loop failed, so the service held the gate and stopped. Report the log above."
+            )
+
+
+def simulate(
+    case: CaseFolder,
+    input_endpoint: Annotated[str, Option("--input", metavar="EP", help="The service's input.")] = INPUT,
+    room: RoomFile = None,
+    seconds: Annotated[float | None, Option(min=0, help="By default, until interrupted.")] = None,
+    rate: Annotated[float, Option(min=1, max=240, help="Frames a second.")] = 30,
+    points: Annotated[int, Option(min=2000, max=2_000_000, help="Pixels a frame.")] = 100_000,
+    noise_mm: Annotated[float, Option(min=0.01, max=10, help="Of the depth.")] = 1.0,
+    seed: Annotated[int, Option(min=0, help="Chooses how the patient breathes.")] = 0,
+    trace: Annotated[Path | None, Option(help="Breathe to this trace (CSV or .vxp).")] = None,
+    key: ClientKey = None,
+) -> None:
+    """Play a depth camera that watches the case's patient breathe."""
+    from tracker.gating.traces import read_trace
+    from tracker.geometry.room import read_room
+    from tracker.patient.case import load_case
+    from tracker.simulation.player import Player, patient_of
+    from tracker.simulation.rhythms import depth_of
+
+    loaded = load_case(case)
+    patient = patient_of(loaded, seed, depth_of(read_trace(trace)) if trace else None)
+    player = Player(loaded, patient, input_endpoint, read_room(room) if room else None, points, noise_mm, key)
+    say(f"Sending simulated clouds to {input_endpoint}.")
+    say(f"Sent {sum(1 for _ in player.play(rate, seconds))} frames.")

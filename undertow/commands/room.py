@@ -1,0 +1,188 @@
+"""`capture`, `calibrate`, `calibrate-delay`, `qa` and `simulate-room`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from tracker.errors import UndertowError
+from tracker.settings import INPUT
+from undertow.commands.common import AsJson, Overwrite, say, show, to_json
+
+Sources = Annotated[
+    list[str], Argument(metavar="CLOUDS...", help="A file from `undertow capture`, or NAME=FILE for each camera.")
+]
+PhantomFile = Annotated[
+    Path, Option(help="Sphere centres (name,x,y,z) or a mesh, in room millimetres; or the phantom's CT.")
+]
+SphereSize = Annotated[float | None, Option(min=10, max=300, help="The spheres' diameter.")]
+Isocenter = Annotated[
+    tuple[float, float, float] | None, Option(metavar="X Y Z", help="In the phantom's CT. By default, the plan's.")
+]
+FileUnits = Annotated[Literal["mm", "m"] | None, Option(help="Of cloud files.")]
+RoomFile = Annotated[Path, Option(help="The room file.")]
+Input = Annotated[str, Option("--input", metavar="EP", help="Where cameras send.")]
+
+
+def capture(
+    out: Annotated[Path, Option(help="The MCAP file to write.")],
+    seconds: Annotated[float, Option(min=0.1, max=600)] = 2,
+    endpoint: Input = INPUT,
+    keys: Annotated[Path | None, Option(help="The folder from `undertow keys`.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Record the cameras' clouds, while the service is not running."""
+    from calibration import captures
+    from tracker.files import check_free
+
+    check_free(out, overwrite)
+    show(("Camera", "Clouds"), captures.capture(out, endpoint, seconds, keys).items(), f"Wrote {out}")
+
+
+def calibrate(
+    sources: Sources,
+    phantom: PhantomFile,
+    out: Annotated[Path, Option(help="The room file to write. The picture goes beside it.")] = Path("room.toml"),
+    sphere_mm: SphereSize = None,
+    isocenter: Isocenter = None,
+    units: FileUnits = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace these cameras' poses. The rest of the file stays.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Find where each camera stands, from clouds of a phantom at the isocentre."""
+    from calibration.captures import still_clouds
+    from calibration.fit import locate
+    from calibration.phantom import read_phantom
+    from calibration.pictures import draw_fits
+    from calibration.room_file import entries_of, update_room
+    from tracker.files import check_free
+
+    picture = out.with_name(f"{out.stem}-fit.png")
+    for path in (out, picture):
+        check_free(path, overwrite)
+    known, fits = read_phantom(phantom, sphere_mm, isocenter), {}
+    for name, points in still_clouds(sources, units).items():
+        say(f"Locating camera {name}.")
+        fits[name] = locate(name, points, known)
+    entries = {name: entries_of(fit) for name, fit in fits.items()}
+    update_room(out, entries)
+    draw_fits(fits, picture)
+    if as_json:
+        print(to_json(entries))
+    else:
+        rows = [
+            (name, *fit.room_from_camera[:3, 3], fit.rms_mm, fit.doubt_mm, fit.doubt_deg) for name, fit in fits.items()
+        ]
+        show(
+            ("Camera", "x mm", "y mm", "z mm", "Residual mm", "± mm", "± degrees"),
+            rows,
+            f"Wrote {out}. Check {picture}.",
+        )
+
+
+def calibrate_delay(
+    clouds: Annotated[Path, Argument(help="A capture of the phantom moving.")],
+    trace: Annotated[Path, Option(help="Its true motion, with Unix times.")],
+    room: RoomFile = Path("room.toml"),
+    as_json: AsJson = False,
+) -> None:
+    """Measure how late each camera's time stamps are, and put that in the room file."""
+    from calibration.captures import clouds_in
+    from calibration.delay import measure_delays
+    from calibration.room_file import update_room
+    from tracker.gating.traces import read_trace
+    from tracker.geometry.room import read_room
+
+    delays = measure_delays(clouds_in(clouds), read_trace(trace), read_room(room))
+    update_room(room, {name: {"delay_ms": delay_ms} for name, delay_ms in delays.items()})
+    if as_json:
+        print(to_json(delays))
+    else:
+        show(("Camera", "Delay ms"), delays.items(), f"Updated {room}")
+
+
+def qa(
+    sources: Sources,
+    phantom: PhantomFile,
+    room: RoomFile = Path("room.toml"),
+    sphere_mm: SphereSize = None,
+    isocenter: Isocenter = None,
+    units: FileUnits = None,
+    tolerance_mm: Annotated[float, Option(min=0.01, max=100)] = 1.0,
+    tolerance_deg: Annotated[float, Option(min=0.01, max=30)] = 0.5,
+    history: Annotated[Path | None, Option(help="Added to, with its plot beside it. By default ROOM-qa.jsonl.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Daily QA: compare today's phantom with the calibration. It exits non-zero on a failure."""
+    from calibration.captures import still_clouds
+    from calibration.phantom import read_phantom
+    from calibration.pictures import draw_trend
+    from calibration.qa import check_room, read_history, write_history
+    from tracker.geometry.room import read_room
+
+    history = history or room.with_name(f"{room.stem}-qa.jsonl")
+    days, plot = read_history(history), history.with_name(f"{history.stem}-trend.png")
+    today = check_room(
+        read_room(room),
+        still_clouds(sources, units),
+        read_phantom(phantom, sphere_mm, isocenter),
+        tolerance_mm,
+        tolerance_deg,
+    )
+    write_history(history, [*days, today])
+    draw_trend([*days, today], plot)
+    if as_json:
+        print(to_json(today))
+    else:
+        rows = [
+            (" against ".join(c.cameras), c.off_mm, c.off_deg, "pass" if c.passed else f"FAIL {c.problem}")
+            for c in today.checks
+        ]
+        show(("Camera", "Off by mm", "degrees", ""), rows, f"The trend is in {plot}")
+    if not today.passed:
+        raise UndertowError("QA failed. Check the phantom's set-up and repeat; if it fails again, calibrate.")
+
+
+def simulate_room(
+    room: Annotated[Path, Argument(help="A room file with the cameras' true poses.")],
+    phantom: PhantomFile,
+    sphere_mm: SphereSize = None,
+    isocenter: Isocenter = None,
+    seconds: Annotated[float, Option(min=1, max=3600)] = 30,
+    moving: Annotated[Path | None, Option(help="Move the phantom, and write its motion to this CSV.")] = None,
+    delay_ms: Annotated[float, Option(min=0, max=400, help="By which the cameras' stamps are late.")] = 30,
+    endpoint: Input = INPUT,
+    overwrite: Overwrite = False,
+) -> None:
+    """Play cameras that watch a phantom, to try calibration without hardware."""
+    import time
+    from contextlib import ExitStack
+
+    import numpy as np
+
+    from calibration.phantom import read_phantom
+    from calibration.simulated_room import SimulatedRoom, platform_mm
+    from tracker.files import check_free, staged
+    from tracker.geometry.room import read_room
+    from tracker.simulation.player import ticks
+    from tracker.stream.client import Camera
+
+    poses = {name: np.array(placed.room_from_camera) for name, placed in read_room(room).cameras.items()}
+    simulated = SimulatedRoom(read_phantom(phantom, sphere_mm, isocenter), width=160 if moving else 480)
+    if moving:
+        check_free(moving, overwrite)
+        times_s = time.time() + np.arange(-1, seconds + 5, 0.02)
+        with staged(moving) as draft:
+            np.savetxt(
+                draft, np.column_stack([times_s, platform_mm(times_s)]), "%.4f", ",", header="time_s,z_mm", comments=""
+            )
+    say(f"Sending simulated clouds to {endpoint}.")
+    with ExitStack() as stack:
+        cameras = {name: stack.enter_context(Camera(name, endpoint)) for name in poses}
+        for _ in ticks(20 if moving else 5, seconds):
+            for name, pose in poses.items():
+                stamp_s = time.time()
+                lift_mm = float(platform_mm(stamp_s - delay_ms / 1000)) if moving else 0.0
+                cameras[name].send(simulated.capture(pose, lift_mm), round(stamp_s * 1e6))
