@@ -8,13 +8,14 @@ import SimpleITK as sitk
 
 from bench.frames import PAPER_SHAPE, PAPER_SPACING_MM, FrameTimes
 from bench.timing import timed
-from bench.yardstick import itk_image, itk_transform, itk_warp
+from bench.yardstick import itk_transform, itk_warp
 from engines.check import probe
 from engines.model import load_model
 from engines.onnx_runtime import OnnxEngine
 from tracker.geometry.grid import Grid
 from tracker.motion.warp import Warper
 from tracker.patient.case import Case
+from tracker.patient.itk_images import itk_image
 from tracker.patient.scan import Scan
 
 

@@ -5,6 +5,7 @@ import tempfile
 import threading
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,7 @@ import msgspec
 import numpy as np
 import zmq
 
-from bench.process import ServeProcess
+from bench.process import ServeProcess, monitor_process
 from bench.timing import Spread
 from tracker.errors import UndertowError
 from tracker.geometry.grid import Array
@@ -26,6 +27,7 @@ from tracker.stream.wire import Cloud, now_us
 
 STAGES = ("receive", "fuse", "cascade", "gate")
 _WARM_UP_S = 1.5
+_OPEN_S = 8.0
 _BREATH_S = 4.0
 _LOOP_BYTES = 600e6
 
@@ -38,6 +40,7 @@ class Load(msgspec.Struct, frozen=True):
     topics: tuple[str, ...] = ("dvf", "volume")
     record: bool = False
     engine: str = "auto"
+    monitor: bool = False
 
 
 class Latency(msgspec.Struct, frozen=True):
@@ -92,7 +95,7 @@ class _Cameras:
                 )
 
 
-def measure(case_path: Path, load: Load, seconds: float, *options: object) -> tuple[Latency, dict[str, list[float]]]:
+def measure(case_path: Path, load: Load, seconds: float, report: Callable[[str], None] = lambda _: None) -> tuple[Latency, dict[str, list[float]]]:
     """The summary, and every end-to-end sample by topic."""
     case = load_case(case_path)
     clouds = [breath_of_clouds(case, load, camera) for camera in range(load.cameras)]
@@ -104,8 +107,11 @@ def measure(case_path: Path, load: Load, seconds: float, *options: object) -> tu
             ["--record", Path(stack.enter_context(tempfile.TemporaryDirectory()), "bench.mcap")] if load.record else []
         )
         service = stack.enter_context(
-            ServeProcess(case_path, "--baseline", "ct", "--engine", load.engine, *recording, *options)
+            ServeProcess(case_path, "--baseline", "ct", "--engine", load.engine, *recording)
         )
+        if load.monitor:
+            report(f"Open {stack.enter_context(monitor_process(case_path, service))} now. Measuring starts in {_OPEN_S:g} s.")
+            time.sleep(_OPEN_S)
         poller, listeners = zmq.Poller(), {}
         for subscriber in range(load.subscribers):
             for name, topics in (("state", ("state",)), ("bulk", load.topics)):

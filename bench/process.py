@@ -5,6 +5,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
@@ -14,6 +16,19 @@ from tracker.errors import UndertowError
 
 _ANY_PORT = "tcp://127.0.0.1:*"
 _START_S = 180  # The first start compiles the kernels.
+
+
+@contextmanager
+def monitor_process(case: Path, service: "ServeProcess") -> Iterator[str]:
+    """A real `undertow monitor` for this service. Yields its address."""
+    options = "--state", service.about["state"], "--bulk", service.about["bulk"], "--port", "0"
+    with subprocess.Popen([sys.executable, "-m", "undertow", "monitor", case, *options], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            if not (process.stdout and (line := process.stdout.readline())):
+                raise UndertowError("The monitor did not start; its message is above.")
+            yield line.split()[-1]
+        finally:
+            process.terminate()
 
 
 class ServeProcess:

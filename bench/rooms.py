@@ -32,12 +32,13 @@ class Rooms(msgspec.Struct, frozen=True):
 
 
 def blocks() -> Phantom:
-    """A phantom without symmetry: a block that carries a smaller one, a post and a dome."""
+    """A phantom without symmetry: a block that carries a smaller one, a post and two domes."""
     parts = (
         trimesh.creation.box((240, 170, 70)).apply_translation((0, 0, -35)),
         trimesh.creation.box((90, 60, 60)).apply_translation((-60, 40, 30)),
         trimesh.creation.cylinder(25, 90).apply_translation((80, 45, 45)),
         trimesh.creation.icosphere(4, 40).apply_translation((30, -40, 0)),
+        trimesh.creation.icosphere(4, 28).apply_translation((-80, -45, 0)),
     )
     return Phantom(trimesh.util.concatenate(parts))
 

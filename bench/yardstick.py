@@ -6,14 +6,8 @@ import SimpleITK as sitk
 from bench.frames import PAPER_SHAPE, PAPER_SPACING_MM
 from bench.timing import timed
 from tracker.geometry.grid import Array, Grid
+from tracker.patient.itk_images import itk_image
 from tracker.patient.scan import AIR_HU, Scan
-
-
-def itk_image(values: Array, grid: Grid) -> sitk.Image:
-    image = sitk.GetImageFromArray(values)
-    image.SetOrigin(grid.origin_mm)
-    image.SetSpacing(grid.spacing_mm)
-    return image
 
 
 def itk_transform(dvf: Array, grid: Grid) -> sitk.Transform:

@@ -36,6 +36,10 @@ class Fit:
         return float(np.sqrt(np.mean(self.misses_mm[self.agrees] ** 2))) if self.agrees.any() else np.inf
 
     @property
+    def certain(self) -> bool:
+        return self.doubt_mm <= _WORST_DOUBT[0] and self.doubt_deg <= _WORST_DOUBT[1]
+
+    @property
     def score(self) -> float:
         """Something may stand before the phantom, but a camera cannot see through it."""
         return float(np.exp(-0.5 * (self.misses_mm / 2.5) ** 2).sum() - 2 * (self.misses_mm > _AGREE_MM).sum())
@@ -97,7 +101,12 @@ def locate(camera: str, points: Array, phantom: Phantom) -> Fit:
         trials.append((trial.score * every, trial.room_from_camera))
     trials.sort(key=lambda trial: -trial[0])
     fit = refine(_near(points, trials[0][1], phantom), phantom, trials[0][1], (5, 5, 5)) if trials else None
-    if not fit or fit.agrees.sum() < 300 or fit.agrees.mean() < 0.6 or (fit.misses_mm > _AGREE_MM).mean() > 0.04:
+    if fit and fit.agrees.sum() > 1000 and fit.agrees.mean() > 0.6 and not fit.certain:
+        raise UndertowError(
+            f"The fit of camera {camera!r} is ambiguous: it could be off by {fit.doubt_mm:.2g} mm and {fit.doubt_deg:.2g}°. "
+            "Use a larger phantom without symmetry, or capture for longer."
+        )
+    if not fit or not fit.certain or fit.agrees.sum() < 300 or fit.agrees.mean() < 0.6 or (fit.misses_mm > _AGREE_MM).mean() > 0.04:
         raise UndertowError(
             f"Camera {camera!r} does not show this phantom. Check the phantom's file and the camera's units, and clear the view."
         )
@@ -110,11 +119,6 @@ def locate(camera: str, points: Array, phantom: Phantom) -> Fit:
     if any(max(difference(pose, fit.room_from_camera)) > 3 for pose in rivals):
         raise UndertowError(
             f"The fit of camera {camera!r} is ambiguous: the phantom looks the same from several poses. Use one without symmetry."
-        )
-    if fit.doubt_mm > _WORST_DOUBT[0] or fit.doubt_deg > _WORST_DOUBT[1]:
-        raise UndertowError(
-            f"The fit of camera {camera!r} is ambiguous: it could be off by {fit.doubt_mm:.2g} mm and {fit.doubt_deg:.2g}°. "
-            "Use a larger phantom without symmetry, or capture for longer."
         )
     return fit
 

@@ -20,8 +20,8 @@ def platform_mm(time_s: float | Array) -> Array:
 
 
 def random_pose(rng: np.random.Generator) -> Array:
-    """Anywhere over the couch at any roll, aimed roughly at the isocentre."""
-    up, around = rng.uniform(0.45, 1), rng.uniform(0, 2 * np.pi)
+    """Anywhere over the couch but behind the gantry, at any roll, aimed roughly at the isocentre."""
+    up, around = rng.uniform(0.45, 1), np.radians(rng.uniform(130, 410))
     position = rng.uniform(1000, 1900) * np.array(
         [np.sqrt(1 - up**2) * np.cos(around), np.sqrt(1 - up**2) * np.sin(around), up]
     )

@@ -12,13 +12,17 @@ from engines.model import FRAME_GRAPHS, REFERENCE_GRAPH, Model, Precision
 _CUDA = "CUDAExecutionProvider"
 
 
-def _session(graph: Path, threads: int = 0, cuda: bool = False) -> ort.InferenceSession:
+def open_session(graph: Path, threads: int = 0, cuda: bool = False, replayed: bool = False) -> ort.InferenceSession:
+    if cuda:
+        if _CUDA not in ort.get_available_providers():
+            raise EngineError(f"This ONNX Runtime has no CUDA. Run: {SWAP_TO_GPU}")
+        ort.preload_dlls()
     options = ort.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     # Left alone, ONNX Runtime moves single operators, or the whole model, to the CPU with only a warning.
     options.add_session_config_entry("session.disable_cpu_ep_fallback", str(int(cuda)))
-    provider = (_CUDA, {"enable_cuda_graph": "1", "use_tf32": "0"}) if cuda else "CPUExecutionProvider"
+    provider = (_CUDA, {"enable_cuda_graph": str(int(replayed)), "use_tf32": "0"}) if cuda else "CPUExecutionProvider"
     try:
         session = ort.InferenceSession(str(graph), options, providers=[provider], enable_fallback=False)
     except Exception as error:  # ONNX Runtime's errors share no narrower base.
@@ -31,7 +35,7 @@ def _session(graph: Path, threads: int = 0, cuda: bool = False) -> ort.Inference
 
 def reference_context(model: Model, reference: Floats) -> dict[str, Floats]:
     """Always on the CPU, so that every engine splits the regions alike."""
-    session = _session(model.folder / REFERENCE_GRAPH)
+    session = open_session(model.folder / REFERENCE_GRAPH)
     names = [entry.name.removesuffix("_out") for entry in session.get_outputs()]
     return dict(zip(names, session.run(None, {"reference": reference[None]}), strict=True))
 
@@ -39,15 +43,11 @@ def reference_context(model: Model, reference: Floats) -> dict[str, Floats]:
 class OnnxEngine:
     def __init__(self, model: Model, device: str = "cpu", precision: Precision = "fp32") -> None:
         self.name, self.model, self.device, self.precision = f"onnx-{device}", model, device, precision
-        if device == "cuda":
-            if _CUDA not in ort.get_available_providers():
-                raise EngineError(f"This ONNX Runtime has no CUDA. Run: {SWAP_TO_GPU}")
-            ort.preload_dlls()
 
     def load(self, reference: Floats) -> Predict:
         # A real-time frame is too short to gain from a pool, and the other cores are the warp's.
         threads = int(self.model.manifest.design.preset == "realtime")
-        session = _session(self.model.folder / FRAME_GRAPHS[self.precision], threads, self.device == "cuda")
+        session = open_session(self.model.folder / FRAME_GRAPHS[self.precision], threads, self.device == "cuda", replayed=True)
         shape = reference.shape[1:]
         arrays = reference_context(self.model, reference) | {"mask": np.zeros((1, 1, *shape), np.float32)}
         # A CUDA graph replays fixed addresses, so these buffers are bound once and then refilled.

@@ -11,6 +11,7 @@ import torch
 from safetensors.torch import save
 from torch import Tensor, nn
 
+from engines import organ_model
 from engines.check import probe, sampled
 from engines.model import (
     FRAME_GRAPHS,
@@ -29,11 +30,13 @@ from tracker.errors import UndertowError
 from tracker.files import check_free, staged
 from tracker.geometry.grid import Array
 from tracker.motion.reference import model_grid, reference_channels
-from tracker.simulation.thorax import make_thorax
+from tracker.organs.slices import slice_stack, with_neighbours
+from tracker.simulation.thorax import make_thorax, scan_on_couch
 from tracker.surface.mask import BodyMask
 from tracker.surface.skin import Skin
 from training.cascade import Cascade, build
 from training.checkpoint import Checkpoint
+from training.organ_networks import OrganNet
 
 
 class _Reference(nn.Module):
@@ -43,6 +46,15 @@ class _Reference(nn.Module):
 
     def forward(self, reference: Tensor) -> tuple[Tensor, ...]:
         return tuple(self.cascade.context(reference).values())
+
+
+class _Probabilities(nn.Module):
+    def __init__(self, network: OrganNet) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, hu: Tensor, height: Tensor) -> Tensor:
+        return self.network(hu, height).softmax(1)
 
 
 def _write_graph(module: nn.Module, inputs: dict[str, Tensor], outputs: list[str], path: Path) -> None:
@@ -106,9 +118,34 @@ def write_model(trained: dict[str, Tensor], design: Design, trained_on: str, out
     return manifest
 
 
-def export(run: Path, out: Path, overwrite: bool = False) -> Manifest:
-    check_free(out, overwrite, MANIFEST)
+def _write_organ_model(weights: dict[str, Tensor], design: Design, trained_on: str, out: Path) -> float:
+    network = OrganNet(design).eval().requires_grad_(False)
+    network.load_state_dict(weights)
+    anatomy = make_thorax(0, 3.0)[0]
+    _, hu, heights = slice_stack(scan_on_couch(anatomy), anatomy, design)
+    at = np.array([len(hu) // 2])
+    inputs = {"hu": torch.from_numpy(hu[with_neighbours(at, len(hu))]), "height": torch.from_numpy(heights[at])}
+    with staged(out) as draft:
+        draft.mkdir()
+        _write_graph(_Probabilities(network), inputs, ["probabilities"], draft / organ_model.GRAPH)
+        manifest = organ_model.OrganManifest(MODEL_VERSION, design, trained_on, 0.0)
+        organ_model.write_manifest(manifest, draft)
+        found = organ_model.OrganModel(draft).predict(*(values.numpy() for values in inputs.values()))
+        parity = float(np.abs(found - _Probabilities(network)(*inputs.values()).numpy()).max())
+        if not parity < 1e-3:
+            raise UndertowError(f"ONNX Runtime differs from PyTorch by {parity:.2g}, so nothing was written. Upgrade both.")
+        organ_model.write_manifest(msgspec.structs.replace(manifest, parity=parity), draft)
+    return parity
+
+
+def export(run: Path, out: Path, overwrite: bool = False) -> float | None:
+    """Returns the parity of an organ network; a cascade's is in its manifest."""
     state = Checkpoint.load(run)
-    if state.progress.finished_stages < state.progress.stages - 1:
+    progress, organs = state.progress, state.progress.design.preset.startswith("organs")
+    check_free(out, overwrite, organ_model.MANIFEST if organs else MANIFEST)
+    if progress.finished_stages < progress.stages - 1:
         raise UndertowError(f"{run} has not reached its last stage. Repeat its `undertow train` command to finish it.")
-    return write_model(state.best, state.progress.design, state.progress.trained_on, out)
+    if organs:
+        return _write_organ_model(state.best, progress.design, progress.trained_on, out)
+    write_model(state.best, progress.design, progress.trained_on, out)
+    return None

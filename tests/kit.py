@@ -1,16 +1,19 @@
 """What many tests need: the command line, DICOM files, and a treatment room on a simulated clock."""
 
 import json
+import shutil
 import subprocess
 import sys
 
 import numpy as np
+import pytest
 from pydicom import Dataset
 from pydicom.dataset import FileMetaDataset
 from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, RTPlanStorage, RTStructureSetStorage, generate_uid
 
 from tracker.frame import FrameStep
 from tracker.gating.reasons import Reason
+from tracker.patient.dicom_out import item
 from tracker.settings import load_settings
 from tracker.simulation.faults import FAULTS
 from tracker.simulation.patient import RoomCamera
@@ -50,12 +53,6 @@ def save(path, kind, modality, **tags):
     data.update(tags)
     path.parent.mkdir(parents=True, exist_ok=True)
     data.save_as(path, enforce_file_format=True)
-
-
-def item(**tags):
-    data = Dataset()
-    data.update(tags)
-    return data
 
 
 def write_ct(folder, scan, keep=None, **tags):
@@ -184,3 +181,15 @@ def gates(states):
 
 def reasons(states):
     return {str(state.reason) for state in states}
+
+
+def program(name, *arguments):
+    if not shutil.which(name):
+        pytest.skip(f"{name} is not installed")
+    return subprocess.run([name, *map(str, arguments)], capture_output=True, text=True, errors="replace")
+
+
+def dicom_errors(path):
+    said = program("dciodvfy", path).stderr
+    assert said.strip()
+    return [line for line in said.splitlines() if line.startswith(("Error", "Abort")) or "Assertion" in line]

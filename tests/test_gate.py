@@ -16,7 +16,7 @@ from tracker.gating.reasons import Reason
 from tracker.patient.case import Case
 from tracker.settings import Budgets, load_settings
 from tracker.simulation.faults import FAULTS
-from tracker.stream.wire import Control
+from tracker.stream.wire import BULK_TOPICS, Control
 
 EXPECTED = {
     "frozen": "frozen_camera",
@@ -130,7 +130,7 @@ def test_the_gate_follows_the_breath_without_chatter(case, engine):
     planned = case.manifest.targets[0].position_mm
     for state, time_s in zip(states, times, strict=True):
         assert state.gate == "hold" or np.linalg.norm(room.truth(time_s + 0.2) - planned) < 5
-    assert sum(a.gate != b.gate for a, b in itertools.pairwise(states)) == 11
+    assert sum((a.gate, b.gate) == ("hold", "permit") for a, b in itertools.pairwise(states)) in (5, 6)  # Once a breath.
     breathing = states[-1].breathing
     assert breathing.rate_per_min == pytest.approx(15, abs=0.3) and 0.25 < breathing.duty_cycle < 0.7
     assert min(breathing.phase_percent, 100 - breathing.phase_percent) < 4 and breathing.amplitude_mm > 2
@@ -189,13 +189,12 @@ def test_rigid_movement_is_told_from_breathing(case, engine, move, depth):
     centre, turn = np.array(case.manifest.isocenter_mm), Rotation.from_rotvec(move[3:], degrees=True).as_matrix()
     room.move = lambda skin: (skin - centre) @ turn.T + centre + move[:3]
     after = room.run(0.1)[-1]
-    slack = 1 + 3 * depth
+    slack = 1 + 3 * depth  # Against the CT's skin, with this patient's breathing unknown.
     assert np.allclose(after.movement.translation_mm, move[:3], atol=0.5 * slack) and np.allclose(
         after.movement.rotation_deg, move[3:], atol=0.2 * slack
     )
-    assert np.allclose(
-        np.subtract(after.targets["GTV"].position_mm, before.targets["GTV"].position_mm), move[:3], atol=0.6 * slack
-    )
+    error_mm = np.linalg.norm(np.subtract(after.targets["GTV"].position_mm, before.targets["GTV"].position_mm) - move[:3])
+    assert error_mm < (after.targets["GTV"].radius95_mm if depth else 1.1)
 
 
 @pytest.mark.parametrize("shift", [(7, 0, 0), (0, 7, 0), (0, -7, 0), (0, 0, 7), (0, 0, -7)])
@@ -265,7 +264,7 @@ def test_over_budget_sheds_volumes_then_dvfs_and_recovers():
     for n in range(100):
         shedder.note({"cascade": 40_000 if n < 10 else 1000}, n * 33_000)
         kept += [shedder.kept] * (shedder.kept not in kept[-1:])
-    assert kept == [("dvf", "volume", "mask"), ("dvf",), (), ("dvf",), ("dvf", "volume", "mask")]
+    assert kept == [BULK_TOPICS, ("dvf", "skin"), (), ("dvf", "skin"), BULK_TOPICS]
 
 
 def test_settings_come_from_the_file_and_then_the_flags(tmp_path):

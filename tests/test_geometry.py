@@ -3,7 +3,8 @@ import pytest
 import SimpleITK as sitk
 from scipy.spatial.transform import Rotation
 
-from bench.yardstick import itk_image, itk_transform, itk_warp
+from tracker.patient.itk_images import itk_image
+from bench.yardstick import itk_transform, itk_warp
 from tracker.errors import UndertowError
 from tracker.geometry.grid import Grid, resample
 from tracker.geometry.rigid import Rigid

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
-from bench.yardstick import itk_image
+from tracker.patient.itk_images import itk_image
 from tests import kit
 from tracker.errors import UndertowError
 from tracker.geometry.grid import Grid

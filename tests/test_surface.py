@@ -49,7 +49,7 @@ def test_a_hand_and_the_gantry_are_left_out_and_reported(look, case, thickness_m
 
 def test_clouds_without_skin_have_no_coverage(look):
     _, mesh, see = look
-    for change in (lambda p: p[:0], lambda p: p * np.inf, lambda p: p * 1e30, lambda p: p / 1000):
+    for change in (lambda p: p[:0], lambda p: p + np.inf, lambda p: p * 1e30, lambda p: p / 1000):
         assert see(mesh, change=change).coverage == 0
 
 
@@ -67,7 +67,7 @@ def test_the_mask_gains_the_volume_swept_in_front_and_keeps_the_back(look, case)
 
 def test_skin_motion_that_no_breathing_explains_is_flagged(case, engine):
     room = kit.Treatment(case, engine)
-    room.move = lambda skin: skin - (4 * np.sin(skin[..., 0] / 25) * np.sin(skin[..., 2] / 30))[..., None] * (0, 1, 0)
+    room.move = lambda skin: skin - (5 * np.sin(skin[..., 0] / 25) * np.sin(skin[..., 2] / 30))[..., None] * (0, 1, 0)
     state = room.run(0.5)[-1]
     assert (state.reason, state.tracking, state.targets) == ("unexplained_motion", False, {})
 

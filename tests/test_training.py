@@ -20,6 +20,7 @@ from training.cascade import build
 from training.checkpoint import Checkpoint
 from training.layers import RegionConv
 from training.presets import PRESETS
+from training.recipes import cascade_recipe
 from training.scans import scan_jobs
 from training.trainer import plateau_factor
 from undertow import Camera, Subscriber
@@ -87,17 +88,20 @@ def test_the_training_warp_is_the_serving_warp():
 def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path):
     preset = PRESETS["realtime"]
     stages = tuple(msgspec.structs.replace(stage, epochs=2) for stage in preset.stages)
-    settings = run.Settings(msgspec.structs.replace(preset.design, shape=(16, 16, 16)), stages, 2)
+    design = msgspec.structs.replace(preset.design, shape=(16, 16, 16))
+
+    def train(name, report=lambda _: None):
+        run.train(tmp_path / name, cascade_recipe(tmp_path / name, design, stages, 2), report)
 
     def interrupt(message):
         if message.startswith("tissue 1/2"):
             raise KeyboardInterrupt
 
-    run.train(tmp_path / "whole", settings, [], ([], []), lambda _: None)
+    train("whole")
     with pytest.raises(KeyboardInterrupt):
-        run.train(tmp_path / "cut", settings, [], ([], []), interrupt)
+        train("cut", interrupt)
     kit.undertow("export", tmp_path / "cut", "--out", tmp_path / "model", fails="has not reached its last stage")
-    run.train(tmp_path / "cut", settings, [], ([], []), lambda _: None)
+    train("cut")
     whole, cut = (Checkpoint.load(tmp_path / name) for name in ("whole", "cut"))
     assert whole.progress == cut.progress and all(
         torch.equal(values, cut.best[name]) for name, values in whole.best.items()
@@ -160,7 +164,7 @@ def test_fine_tuning_on_own_4d_cts_under_torchrun(cohort, tmp_path):
     assert done.returncode == 0 and done.stderr.count("joint 3/3") == 1, done.stderr
     state, shipped = Checkpoint.load(tmp_path / "run"), load_file(SHIPPED / "weights.safetensors")
     assert 0 < (state.best["fields.weight"] - shipped["fields.weight"]).abs().max() < 0.01
-    assert state.progress.history[-1].validation_mm < 3 and len(list((tmp_path / "run" / "cache").iterdir())) == 3
+    assert state.progress.history[-1].validation_figure < 3 and len(list((tmp_path / "run" / "cache").iterdir())) == 3
 
 
 def test_a_cohort_is_scored_on_its_contours_and_for_drift(cohort):

@@ -132,7 +132,9 @@ class CudaWarper(warp.Warper):
         ]
         self._free: list[Array] = [cuda.pinned_array(output.shape, np.int16) for _ in range(3)]
 
-    def warp(self, dvf: Array) -> Array:
+    def warp(self, dvf: Array, nearest: bool = False) -> Array:
+        if nearest:
+            return super().warp(dvf, nearest)
         depth, height, width = self.output.shape
         buffer = self._free.pop() if self._free else cuda.pinned_array(self.output.shape, np.int16)
         self._staged[:] = dvf

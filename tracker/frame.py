@@ -29,7 +29,7 @@ from tracker.surface.skin import Skin
 from tracker.surface.views import View, Views
 
 _DISAGREEMENT_MM = 1.0
-_UNEXPLAINED_MM, _UNEXPLAINED_SHARE = 1.0, 0.6  # Beyond the one plus the other of the breathing, skin is not tracked.
+_UNEXPLAINED_MM, _UNEXPLAINED_SHARE = 1.3, 0.6  # Beyond the one plus the other of the breathing, skin is not tracked.
 _MISFIT_MM = {"ct": 0.15, "breaths": 0.04}  # Smooth error of each kind of baseline.
 
 
@@ -43,6 +43,12 @@ class Frame:
     depth_mm: float
     rigid: Rigid
     moved_mm: float  # By the rigid movement, at the targets.
+    breathed_mm: Array  # The skin's rise without the rigid movement.
+
+    def motion(self) -> Array:
+        """All that the DVF follows from, in a few kilobytes: depth, translation, rotation and the skin's rise."""
+        rigid = self.rigid
+        return np.concatenate([[self.depth_mm], rigid.translation_mm, rigid.rotation_deg, self.breathed_mm.ravel()], dtype="<f4")
 
 
 def _kernels(device: str) -> tuple[type[CellReader], type[Warper]]:
@@ -84,20 +90,20 @@ class FrameStep:
         combined = self.views.add(view)
         surface = self.fuser.fuse(combined.reading)
         if surface.coverage < self.settings.gate.min_coverage * self.cameras.region_share:
-            raise Fault(self._why_unseen(cloud), surface.coverage)
+            raise Fault(self._why_unseen(cloud), surface)
         if self._learner:
             self._learn(self._learner, view, surface)
-            raise Fault(Reason.LEARNING_BASELINE, surface.coverage)
+            raise Fault(Reason.LEARNING_BASELINE, surface)
         if combined.disagreement_mm > _DISAGREEMENT_MM:
-            raise Fault(Reason.CAMERAS_DISAGREE, surface.coverage)
+            raise Fault(Reason.CAMERAS_DISAGREE, surface)
         skin = self._separator.separate(surface)
         if skin.unexplained_mm > _UNEXPLAINED_MM + _UNEXPLAINED_SHARE * skin.breathing_mm:
-            raise Fault(Reason.UNEXPLAINED_MOTION, surface.coverage)
+            raise Fault(Reason.UNEXPLAINED_MOTION, surface)
         lap("fuse")
 
         dvf, novel_mm = self.model.deform(skin.rise_mm)
         if not np.isfinite(dvf.sum()):
-            raise Fault(Reason.ENGINE_FAULT, surface.coverage)
+            raise Fault(Reason.ENGINE_FAULT, surface)
         depth_mm = self.model.depth_mm(dvf)
         self.model.add_rigid(dvf, skin.rigid)
         lap("cascade")
@@ -115,13 +121,22 @@ class FrameStep:
             surface.coverage,
             self.setup_mm,
         )
-        return Frame(combined.views, surface, dvf, positions_mm, radii_mm + missed_mm, depth_mm, skin.rigid, rigid_mm)
+        return Frame(combined.views, surface, dvf, positions_mm, radii_mm + missed_mm, depth_mm, skin.rigid, rigid_mm, skin.rise_mm)
 
     def volume(self, frame: Frame) -> Array:
         return self.warper.warp(frame.dvf)
 
     def mask(self, frame: Frame) -> Array:
         return self.output_mask.as_bytes(frame.surface.rise_mm)
+
+    def labels(self, frame: Frame) -> Array:
+        return self._label_warper.warp(frame.dvf, nearest=True).clip(0).astype(np.uint8)
+
+    @cached_property
+    def _label_warper(self) -> Warper:
+        grid = self.case.manifest.anatomy_grid
+        labels = self.case.arrays.get("labels", np.zeros(grid.shape, np.uint8))
+        return Warper(Scan(labels.astype(np.int16), grid), self.model.grid, self.case.manifest.output_grid)
 
     @cached_property
     def output_mask(self) -> BodyMask:
@@ -182,7 +197,7 @@ class FrameStep:
             self._first_rise_mm = surface.rise_mm
         depth_mm = self.model.depth_mm(self.model.deform(surface.rise_mm - self._first_rise_mm)[0])
         if not np.isfinite(depth_mm):
-            raise Fault(Reason.ENGINE_FAULT, surface.coverage)
+            raise Fault(Reason.ENGINE_FAULT, surface)
         if baseline := learner.push(view, surface, depth_mm):
             offset = self._separator.separate(baseline.surface)
             self.setup = offset.rigid

@@ -33,6 +33,7 @@ class Gate(_Section, frozen=True):
     z_mm: tuple[_Offset, _Offset] | None = None
     phase_percent: tuple[_Percent, _Percent] | None = None
     breath_hold_mm: tuple[_Offset, _Offset] | None = None
+    keep_out_mm: dict[str, Annotated[float, Meta(gt=0, le=300)]] = {}
     hysteresis_mm: Annotated[float, Meta(ge=0, le=10)] = 0.2
     min_hold_ms: Annotated[float, Meta(ge=0, le=10_000)] = 200.0
     hold_irregular: bool = True

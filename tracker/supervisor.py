@@ -10,11 +10,13 @@ import numpy as np
 from tracker.frame import Frame, FrameStep
 from tracker.gating.forecast import Forecaster
 from tracker.gating.intake import Intake
+from tracker.gating.keep_out import KeepOut
 from tracker.gating.reasons import Fault, Reason
 from tracker.gating.rhythm import Rhythm
 from tracker.gating.windows import check_windows
 from tracker.geometry.grid import Array
-from tracker.stream.wire import BreathingState, Cloud, Control, State, TargetState
+from tracker.stream.wire import BreathingState, Cloud, Control, Limits, State, TargetState
+from tracker.surface.fusion import Surface
 
 Event = Cloud | Control | Reason  # A `Reason` is a fault that the transport found.
 
@@ -29,6 +31,7 @@ _STEPS = 3  # At which the path ahead is checked.
 class Outcome:
     state: State
     frame: Frame | None = None
+    surface: Surface | None = None  # Also where too little of it was seen to track.
     error: str = ""  # What an engine raised.
 
 
@@ -40,8 +43,10 @@ class Supervisor:
         self._lease_us = round(self._gate.lease_ms * 1000)
         self._ahead_s = np.linspace(0, (self._gate.lease_ms + self._gate.beam_latency_ms) / 1000, _STEPS + 1)
         self._intake = Intake(self._lease_us)
+        self._keep_out = KeepOut(step.case.manifest, self._gate.keep_out_mm, step.model.grid)
         self._decisions: deque[tuple[int, bool]] = deque()
         self._permits = 0
+        self._limits = Limits(self._gate.window_mm, self._gate.beam_latency_ms, step.settings.budgets.state_ms, self._gate.breath_hold_mm)
         self._operator_hold = False
         self._lungs = step.case.anatomy.has_lungs
         self._start_over()
@@ -63,6 +68,7 @@ class Supervisor:
             valid_until_us=min(now_us, t_capture_us),
             reason=reason,
             coverage=round(coverage, 3),
+            limits=self._limits,
         )
 
     def handle(
@@ -75,9 +81,10 @@ class Supervisor:
             cloud = replace(event, t_capture_us=event.t_capture_us - self.step.cameras[event.camera].delay_us)
             self._intake.admit(cloud, received_us)
             frame = self.step(cloud, lap)
-            return Outcome(self._decide(frame, clock), frame)
+            return Outcome(self._decide(frame, clock), frame, frame.surface)
         except Fault as fault:
-            return Outcome(self.hold(self._interrupt(fault.reason), clock(), event, fault.coverage))
+            coverage = fault.surface.coverage if fault.surface else 0.0
+            return Outcome(self.hold(self._interrupt(fault.reason), clock(), event, coverage), surface=fault.surface)
         except Exception as error:  # Whatever an engine raises, the gate must hold and the service go on.
             return Outcome(self.hold(self._interrupt(Reason.ENGINE_FAULT), clock(), event), error=repr(error))
 
@@ -131,6 +138,8 @@ class Supervisor:
             self._ahead_s[-1],
             not self._open,
         )
+        if reason is Reason.OK and self._keep_out.breached(frame.dvf, path_mm, frame.radii_mm):
+            reason = Reason.ORGAN_TOO_CLOSE
 
         # The lease runs from the oldest picture used, and a repeated picture is as old as its first capture.
         now_us, oldest_us = clock(), frame.views[0].t_capture_us
@@ -169,11 +178,8 @@ class Supervisor:
         )
 
     def _targets(self, *columns: Array) -> dict[str, TargetState]:
-        rows = zip(*(np.round(column.astype(float), 3).tolist() for column in columns), strict=True)
-        return {
-            name: TargetState(tuple(at), tuple(by), tuple(soon), radius)
-            for name, (at, by, soon, radius) in zip(self._names, rows, strict=True)
-        }
+        rows = zip(self._names, self._gated.tolist(), np.column_stack(columns).round(3).tolist(), strict=True)
+        return {name: TargetState(tuple(v[:3]), tuple(v[3:6]), tuple(v[6:9]), v[9], gated) for name, gated, v in rows}
 
     def _breathing(self, captured_us: int, depth_mm: float) -> BreathingState:
         self._decisions.append((captured_us, self._open))

@@ -22,7 +22,7 @@ class Epoch(msgspec.Struct):
     part: str
     training_loss: float
     validation_loss: float
-    validation_mm: float
+    validation_figure: float  # Millimetres in the lungs for the cascade, Dice for organs.
 
 
 class Progress(msgspec.Struct):

@@ -45,7 +45,7 @@ class Patients:
 
     def plan(self, stage: Stage, seed: int, rank: int, ranks: int) -> list[list[tuple[Path, np.ndarray]]]:
         """One pass over every frame, shuffled, as batches. All ranks get equally many, so none waits for ever."""
-        rng, size = np.random.default_rng(seed), stage.frames_per_patient
+        rng, size = np.random.default_rng(seed), stage.repeats
         draws = [
             (file, chosen)
             for file, frames in self._frames.items()
@@ -53,8 +53,8 @@ class Patients:
         ]
         order = np.resize(rng.permutation(len(draws)), (-(-len(draws) // ranks), ranks))[:, rank]
         return [
-            [draws[n] for n in order[at : at + stage.patients_per_batch]]
-            for at in range(0, len(order), stage.patients_per_batch)
+            [draws[n] for n in order[at : at + stage.batch]]
+            for at in range(0, len(order), stage.batch)
         ]
 
     def batches(self, plan: list[list[tuple[Path, np.ndarray]]]) -> Iterator[Batch]:

@@ -3,21 +3,25 @@
 from pathlib import Path
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from tracker.surface.mask import lifted
 from training import losses
 from training.augmentation import Batch, disturb
 from training.cascade import Cascade, channel
 from training.presets import Part
+from training.trainer import Objective
 
 
-class Objective(nn.Module):
+class CascadeObjective(Objective):
     """One stage's loss. The paper's preset learns from images alone; the real-time one also from true fields."""
+
+    network: Cascade
+    figure = "mm in the lungs"
 
     def __init__(self, cascade: Cascade, part: Part, vgg: Path | None) -> None:
         super().__init__()
-        self.cascade, self.part = cascade, part
+        self.network, self.part = cascade, part
         self.supervised = cascade.design.preset != "paper"
         self.vgg = losses.VggLoss(vgg) if part == "mapper" and not self.supervised else None
         everything = [module for modules in cascade.parts().values() for module in modules]
@@ -33,14 +37,14 @@ class Objective(nn.Module):
 
     def learn(self, learning: bool) -> None:
         """Frozen parts keep their batch statistics."""
-        self.cascade.eval()
-        self.cascade.training = learning
+        self.network.eval()
+        self.network.training = learning
         for module in self._trained:
             module.train(learning)
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The loss, and the mean error in the lungs in millimetres (zero for DIR-Body, which has no lungs)."""
-        cascade, frames = self.cascade, batch["lift"].shape[1]
+        cascade, frames = self.network, batch["lift"].shape[1]
         if self.supervised and cascade.training:
             batch = disturb(batch)
 

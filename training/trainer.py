@@ -1,21 +1,41 @@
 """The training loop: one stage at a time, resumable after any epoch, on one process or under torchrun."""
 
 import math
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Protocol
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
 from tracker.errors import UndertowError
+from training.augmentation import Batch
 from training.checkpoint import Checkpoint, Epoch
-from training.dataset import Patients
-from training.objectives import Objective
 from training.presets import Stage
 
+_DECAY = 0.92  # Of the rate per epoch, in the organs paper's schedule, whose pace is unpublished.
 _PATIENCE = 10  # Epochs without a lower training loss before the paper's schedule cuts the rate to a tenth.
+
+
+class Objective(nn.Module, ABC):
+    """From a batch to the loss, and to a figure for people to read."""
+
+    network: nn.Module
+    figure: str  # What that figure is, to follow its value.
+
+    @abstractmethod
+    def learn(self, learning: bool) -> None: ...
+
+
+class Data(Protocol):
+    def plan(self, stage: Stage, seed: int, rank: int, ranks: int) -> list[Any]:
+        """One epoch's batches for this rank. All ranks get equally many, so that none waits for ever."""
+        ...
+
+    def batches(self, plan: list[Any]) -> Iterator[Batch]: ...
 
 
 def plateau_factor(training_losses: list[float]) -> float:
@@ -26,6 +46,11 @@ def plateau_factor(training_losses: list[float]) -> float:
         if waited == _PATIENCE:
             factor, waited = factor / 10, 0
     return factor
+
+
+def _stopped_early(epochs: list[Epoch], stage: Stage) -> bool:
+    losses = [epoch.validation_loss for epoch in epochs]
+    return bool(stage.patience and losses) and len(losses) - 1 - losses.index(min(losses)) >= stage.patience
 
 
 def _cosine_factor(done: float) -> float:
@@ -44,8 +69,8 @@ def _mean_over_ranks(values: list[Tensor]) -> list[float]:
 class Trainer:
     run: Path
     state: Checkpoint
-    training: Patients
-    validation: Patients
+    training: Data
+    validation: Data
     report: Callable[[str], None]
 
     def _optimiser(self, weights: list[nn.Parameter], stage: Stage) -> torch.optim.Optimizer:
@@ -59,19 +84,19 @@ class Trainer:
         return optimiser
 
     def train_stage(self, objective: Objective, stage: Stage) -> None:
-        """Finish `stage`, and leave the cascade with the weights of its best validation loss."""
-        state, progress, cascade = self.state, self.state.progress, objective.cascade
+        """Finish `stage`, and leave the network with the weights of its best validation loss."""
+        state, progress, network = self.state, self.state.progress, objective.network
         rank, ranks = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
-        weights = [weight for weight in cascade.parameters() if weight.requires_grad]
+        weights = [weight for weight in network.parameters() if weight.requires_grad]
         optimiser = self._optimiser(weights, stage)
         step = nn.parallel.DistributedDataParallel(objective) if ranks > 1 else objective
         epochs = [epoch for epoch in progress.history if epoch.stage == progress.finished_stages]
 
-        while len(epochs) < stage.epochs:
+        while len(epochs) < stage.epochs and not _stopped_early(epochs, stage):
             objective.learn(True)
             torch.manual_seed(len(progress.history) * ranks + rank)  # So that a resumed run is the same run.
             plan, seen = self.training.plan(stage, len(progress.history), rank, ranks), []
-            plateau = plateau_factor([epoch.training_loss for epoch in epochs])
+            plateau = plateau_factor([e.training_loss for e in epochs]) if stage.schedule == "plateau" else _DECAY ** len(epochs)
             for n, batch in enumerate(self.training.batches(plan)):
                 factor = (
                     _cosine_factor((len(epochs) + n / len(plan)) / stage.epochs)
@@ -96,7 +121,7 @@ class Trainer:
                     f"Training diverged in the {stage.part} stage. The last good epoch is kept in {self.run}."
                 )
             epoch = Epoch(progress.finished_stages, stage.part, *scores)
-            state.weights = cascade.state_dict()
+            state.weights = network.state_dict()
             if all(epoch.validation_loss < earlier.validation_loss for earlier in epochs):
                 state.best = {name: values.clone() for name, values in state.weights.items()}
             epochs.append(epoch)
@@ -110,10 +135,10 @@ class Trainer:
             self.report(
                 f"{stage.part} {len(epochs)}/{stage.epochs}: loss {epoch.training_loss:.4g}, validation "
                 f"{epoch.validation_loss:.4g}"
-                + (f", {epoch.validation_mm:.2f} mm in the lungs" if epoch.validation_mm else "")
+                + (f", {epoch.validation_figure:.2f} {objective.figure}" if epoch.validation_figure else "")
             )
 
-        cascade.load_state_dict(state.best)
+        network.load_state_dict(state.best)
         state.weights, state.optimiser = state.best, {}
         progress.finished_stages += 1
         if rank == 0:

@@ -8,21 +8,23 @@ import typer
 
 from engines.errors import EngineError
 from tracker.errors import UndertowError
-from undertow.commands import accuracy, bench, camera, demo, doctor, gating, learning, live, prepare, room, watch
+from undertow.commands import accuracy, bench, camera, demo, doctor, dvh, monitor, organs, review, gating, learning, live, prepare, room, watch
 
 _EXTRAS = {
     "train": ("torch", "safetensors", "onnx", "onnxscript", "huggingface_hub"),
     "evaluate": ("dask", "distributed"),
     "room": ("open3d", "trimesh", "pypcd4", "tomlkit", "skimage"),
     "realsense": ("pyrealsense2",),
-    "rivals": ("itk",),
+    "slicer": ("pyigtl",),
+    "rivals": ("itk", "dicompylercore"),
 }
 _WORKFLOWS: dict[str, list[Callable[..., None]]] = {
     "Start here": [demo.demo],
-    "Track a patient": [prepare.prepare, live.serve, watch.watch, gating.control, live.simulate, gating.keys],
+    "Track a patient": [prepare.prepare, live.serve, monitor.monitor, monitor.slicer, watch.watch, gating.control, live.simulate, gating.keys],
     "Set up the room": [room.capture, room.calibrate, room.calibrate_delay, room.qa, room.simulate_room],
-    "Review": [gating.replay, gating.forecast],
-    "Train and evaluate": [learning.train, learning.export, accuracy.evaluate],
+    "Contour organs": [organs.segment, organs.compare],
+    "Review a fraction": [review.report, review.dose, review.synthesize, dvh.dvh, dvh.compare_dvh, gating.replay, gating.forecast],
+    "Train and evaluate": [learning.train, organs.train_organs, learning.export, accuracy.evaluate],
     "Commission": [doctor.doctor],
 }
 

@@ -95,7 +95,7 @@ class DepthImages:
         return np.stack([across * depth, down * depth, depth], axis=-1, dtype=np.float32).reshape(-1, 3)
 
 
-def _listed(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
+def listed(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
     """In natural order, so that frame 10 follows frame 9."""
     files = [path for path in folder.iterdir() if path.suffix.lower() in suffixes and not path.name.startswith(".")]
     return sorted(
@@ -107,7 +107,7 @@ def play_folder(
     folder: Path, suffixes: tuple[str, ...], read: Callable[[Path], Array], rate_hz: float, loop: bool
 ) -> Iterator[tuple[Array, int]]:
     """Each file in turn, stamped as it is sent."""
-    if not (files := _listed(folder, suffixes)):
+    if not (files := listed(folder, suffixes)):
         raise UndertowError(f"{folder} holds no {', '.join(suffixes)} file. Check the folder.")
     due = time.monotonic()
     while True:
@@ -128,7 +128,7 @@ def follow_folder(
     while True:
         try:
             written_ns, path = max(
-                ((path.stat().st_mtime_ns, path) for path in _listed(folder, suffixes)), default=(0, folder)
+                ((path.stat().st_mtime_ns, path) for path in listed(folder, suffixes)), default=(0, folder)
             )
             if written_ns > last_ns:
                 points, last_ns, problem = read(path), written_ns, ""

@@ -3,7 +3,7 @@
 from tracker.settings import Budgets
 from tracker.stream.wire import BULK_TOPICS, Topic
 
-_KEPT: tuple[tuple[Topic, ...], ...] = (BULK_TOPICS, ("dvf",), ())
+_KEPT: tuple[tuple[Topic, ...], ...] = (BULK_TOPICS, ("dvf", "skin"), ())
 _WARNINGS = ((), ("shedding_volumes",), ("shedding_volumes", "shedding_dvfs"))
 _STRIKES = 3
 _CALM_US = 1_000_000

@@ -1,6 +1,10 @@
 """Why the gate is as it is."""
 
 from enum import StrEnum
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tracker.surface.fusion import Surface
 
 
 class Reason(StrEnum):
@@ -41,11 +45,50 @@ class Reason(StrEnum):
     OUTSIDE_WINDOW = "outside_window"
     OUTSIDE_PHASE = "outside_phase"
     BREATH_NOT_HELD = "breath_not_held"
+    ORGAN_TOO_CLOSE = "organ_too_close"
+
+
+PLAIN_WORDS: dict[str, str] = {
+    Reason.OK: "The target is inside its window",
+    Reason.NO_DATA: "No camera is sending",
+    Reason.MALFORMED_FRAME: "A camera sent a broken or oversized message",
+    Reason.STALE_FRAME: "The camera's pictures are too old",
+    Reason.FUTURE_FRAME: "The camera's clock is ahead",
+    Reason.OUT_OF_ORDER: "Pictures came twice, or out of order",
+    Reason.CAMERA_RESTARTED: "A camera has restarted",
+    Reason.FROZEN_CAMERA: "A camera keeps sending the same picture",
+    Reason.UNKNOWN_CAMERA: "A camera is not in the room file",
+    Reason.CAMERA_WITHOUT_BASELINE: "A camera joined late: take a new baseline",
+    Reason.CAMERAS_DISAGREE: "The cameras disagree",
+    Reason.WRONG_UNITS: "A camera has its units wrong",
+    Reason.SKIN_NOT_SEEN: "Too little skin is in view",
+    Reason.FLOOD: "Too many messages are coming",
+    Reason.CLOCK_STEP: "This computer's clock jumped",
+    Reason.ENGINE_FAULT: "The model failed",
+    Reason.ENGINE_STALLED: "The model is not answering",
+    Reason.LATE: "The result came too late",
+    Reason.SETTLING: "Waiting for a moment of steady tracking",
+    Reason.OPERATOR_HOLD: "Held by the operator",
+    Reason.STOPPED: "The service has stopped",
+    Reason.NO_TARGET: "The case has no gated target",
+    Reason.NO_LUNGS: "The CT shows no lungs",
+    Reason.UNKNOWN_CT_STATE: "The CT's breathing state is unknown",
+    Reason.LEARNING_BASELINE: "Learning the first breaths",
+    Reason.SETUP_ERROR: "The patient does not lie as planned",
+    Reason.PATIENT_MOVED: "The patient has moved",
+    Reason.UNEXPLAINED_MOTION: "The skin moves unlike any breathing",
+    Reason.COUGH: "A cough, or a sudden breath",
+    Reason.IRREGULAR_BREATHING: "The last breath was irregular",
+    Reason.OUTSIDE_WINDOW: "The target may be outside its window",
+    Reason.OUTSIDE_PHASE: "Outside the phase window",
+    Reason.BREATH_NOT_HELD: "The breath is not held at its level",
+    Reason.ORGAN_TOO_CLOSE: "An organ is too close to the target",
+}
 
 
 class Fault(Exception):
     """A frame from which the patient cannot be tracked."""
 
-    def __init__(self, reason: Reason, coverage: float = 0.0) -> None:
+    def __init__(self, reason: Reason, surface: "Surface | None" = None) -> None:
         super().__init__(reason)
-        self.reason, self.coverage = reason, coverage
+        self.reason, self.surface = reason, surface

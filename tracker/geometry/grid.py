@@ -66,6 +66,15 @@ class Grid(msgspec.Struct, frozen=True):
         """Every voxel's centre, [z, y, x, 3]."""
         return np.stack(np.broadcast_arrays(*self.coordinates()), axis=-1)
 
+    def slices_within(self, other: "Grid") -> tuple[slice, ...]:
+        """The box of voxels whose centres lie in `other`'s voxels."""
+        ends = zip(self.axes(), other.origin_mm, other.end_mm, other.spacing_mm, strict=True)
+        return tuple(slice(*np.searchsorted(axis, (low - step / 2, high + step / 2)).tolist()) for axis, low, high, step in ends)[::-1]
+
+    def part(self, box: tuple[slice, ...]) -> "Grid":
+        z, y, x = (axis[part] for axis, part in zip(self.axes()[::-1], box, strict=True))
+        return Grid((len(z), len(y), len(x)), vector((x[0], y[0], z[0])), self.spacing_mm)
+
     def contains(self, point_mm: ArrayLike) -> bool:
         return bool(
             np.all(np.abs(np.asarray(point_mm) - self.centre_mm) <= np.multiply(self.shape[::-1], self.spacing_mm) / 2)

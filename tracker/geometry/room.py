@@ -1,5 +1,6 @@
 """Room space (IEC 61217 fixed) and the cameras in it."""
 
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -16,6 +17,8 @@ _Row = tuple[float, float, float, float]
 class Placement(msgspec.Struct, frozen=True):
     room_from_camera: tuple[_Row, _Row, _Row, _Row]
     delay_ms: Annotated[float, msgspec.Meta(ge=-1000, le=1000)] = 0.0  # By which the camera's stamps are late.
+    calibrated: datetime | None = None
+    residual_rms_mm: float | None = None
 
 
 class Room(msgspec.Struct, frozen=True):

@@ -49,7 +49,7 @@ def _along_x(pair: np.int32, weight: np.float32) -> np.float32:
 
 
 @njit(cache=True, nogil=True, **_FAST)
-def _warp(out: Array, first: int, last: int, ct: Array, dvf: Array, to_dvf: Array, to_ct: Array) -> None:
+def _warp(out: Array, first: int, last: int, ct: Array, dvf: Array, to_dvf: Array, to_ct: Array, nearest: bool) -> None:
     """Each row goes through three loops, so that all but the scattered loads are vectorised.
 
     `to_dvf` and `to_ct` map output indices to theirs as (offset, scale) per axis; `to_ct[2]` is voxels per mm.
@@ -99,6 +99,8 @@ def _warp(out: Array, first: int, last: int, ct: Array, dvf: Array, to_dvf: Arra
                     np.uint32(z) * slice_step + np.uint32(y) * row_step + np.uint32(x),
                     in_x & in_y & in_z,
                 )
+            for i in range(width if nearest else 0):
+                a[i], b[i], c[i] = a[i] >= 0.5, b[i] >= 0.5, c[i] >= 0.5
             for i in range(width):
                 here = at[i]
                 p[i], q[i] = _pair(flat, here), _pair(flat, np.uint32(here + row_step))
@@ -133,8 +135,8 @@ class Warper:
         self.output, self._ct = output, np.ascontiguousarray(scan.hu)
         self._maps = index_map(output, dvf_grid), index_map(output, scan.grid)
 
-    def warp(self, dvf: Array) -> Array:
+    def warp(self, dvf: Array, nearest: bool = False) -> Array:
         out = np.empty(self.output.shape, np.int16)
         ends = np.linspace(0, len(out), 3 * _THREADS + 1).astype(int).tolist()
-        list(_POOL.map(lambda first, last: _warp(out, first, last, self._ct, dvf, *self._maps), ends, ends[1:]))
+        list(_POOL.map(lambda first, last: _warp(out, first, last, self._ct, dvf, *self._maps, nearest), ends, ends[1:]))
         return out

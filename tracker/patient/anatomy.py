@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracker.geometry.grid import Array, Grid, resample, vector
+from tracker.geometry.grid import Array, Grid, resample
 
 WORKING_SPACING_MM = (2.0, 2.0, 2.5)
 MARGIN_MM = 16.0  # Room around the body for a deep breath.
@@ -27,16 +27,15 @@ class Anatomy:
     def cropped(self) -> "Anatomy":
         """The body's bounding box, with a margin around each slice."""
         inside = self.body > 0.5
-        box, origin = [], []
+        box = []
         for others, axis, margin_mm in zip(
             ((0, 1), (0, 2), (1, 2)), self.grid.axes(), (MARGIN_MM, MARGIN_MM, 0), strict=True
         ):
             used = np.flatnonzero(inside.any(axis=others))
             margin = round(margin_mm / (axis[1] - axis[0]))
             box.append(slice(max(used[0] - margin, 0), used[-1] + margin + 1))
-            origin.append(axis[box[-1].start])
         hu, body, lungs = (values[tuple(box[::-1])].copy() for values in (self.hu, self.body, self.lungs))
-        return Anatomy(Grid(hu.shape, vector(origin), self.grid.spacing_mm), hu, body, lungs)
+        return Anatomy(self.grid.part(tuple(box[::-1])), hu, body, lungs)
 
     def skin_level(self) -> Array:
         """Positive in the body and negative outside it; interpolated, it crosses zero at the skin."""

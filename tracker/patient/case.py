@@ -23,6 +23,16 @@ class Target(msgspec.Struct, frozen=True):
     gated: bool
 
 
+class Organ(msgspec.Struct, frozen=True):
+    """It is also among the targets. The array `labels` has `label` inside it."""
+
+    name: str
+    label: int
+    centre_mm: Vector
+    edge_mm: list[Vector]  # Points of its surface that face the gated targets.
+    model: str | None  # The hash of the network that contoured it, if one did.
+
+
 class Phases(msgspec.Struct, frozen=True):
     """What the patient's own 4D-CT gave. The arrays `phase_rises` and `phase_dvfs` follow `names`."""
 
@@ -43,6 +53,7 @@ class Manifest(msgspec.Struct, frozen=True):
     ct_depth: float  # Of the breath at which the CT was taken: 0 at exhale, 1 at inhale.
     targets: list[Target]
     phases: Phases | None = None
+    organs: list[Organ] = []
     arrays: dict[str, str] = {}  # Each file's SHA-256.
 
 

@@ -76,6 +76,7 @@ class Contents:
     series: list[Series]
     structure_sets: list[Dataset]
     plans: list[Dataset]
+    doses: list[Dataset]
 
 
 def _pixels(header: Dataset, files: dict[str, np.ndarray]) -> np.ndarray:
@@ -139,6 +140,16 @@ def _headers(folder: Path) -> Iterable[Dataset]:
                 raise UndertowError(f"{path} is damaged ({error}). Export it again, or remove it.") from error
 
 
+def read_file(path: Path, modality: str) -> Dataset:
+    """One whole file, which must be of this kind."""
+    path.stat()
+    if [header.get("Modality") for header in _headers(path)] != [modality] or path.is_dir():
+        raise UndertowError(f"{path} is not a DICOM {modality} file. Check the order of the arguments.")
+    data = pydicom.dcmread(path, force=True)
+    data.file_meta.setdefault("TransferSyntaxUID", ImplicitVRLittleEndian)
+    return data
+
+
 def survey(folder: Path, need_ct: bool = True) -> Contents:
     """Sort every DICOM file under `folder`. Scouts, reports and other files are passed over."""
     series: dict[tuple[str, float | None], Series] = {}
@@ -156,7 +167,7 @@ def survey(folder: Path, need_ct: bool = True) -> Contents:
     if need_ct and not volumes:
         raise UndertowError(f"There is no CT series in {folder}. Give the folder that holds the planning CT's slices.")
     volumes.sort(key=lambda found: (found.phase_percent or 0, found.uid))
-    return Contents(volumes, list(others["RTSTRUCT"].values()), list(others["RTPLAN"].values()))
+    return Contents(volumes, *(list(others[kind].values()) for kind in ("RTSTRUCT", "RTPLAN", "RTDOSE")))
 
 
 def group_phases(series: Iterable[Series]) -> list[list[Series]]:

@@ -28,7 +28,7 @@ def draw_case(case: Case, path: Path) -> None:
     focus = next((target.position_mm for target in targets if target.gated), case.manifest.isocenter_mm)
     coordinates = anatomy.grid.axes()
     figure = Figure((12, 10), layout="constrained")
-    figure.suptitle("Body (orange), lungs (blue), gated targets ○, other targets □, isocentre +")
+    figure.suptitle("Body (orange), lungs (blue), other organs (violet), gated targets ○, other targets □, isocentre +")
     *views, front = figure.subplots(2, 2).ravel()
     for axes, name, (across, up, through) in zip(
         views, ("Axial", "Sagittal", "Coronal"), ((0, 1, 2), (1, 2, 0), (0, 2, 1)), strict=True
@@ -39,6 +39,9 @@ def draw_case(case: Case, path: Path) -> None:
         for share, colour in ((body, "orange"), (lungs, "deepskyblue")):
             if share.min() < 0.5 < share.max():
                 axes.contour(coordinates[across], coordinates[up], share, [0.5], colors=colour, linewidths=1)
+        for organ in case.manifest.organs:
+            if not organ.name.startswith("Lung") and (inside := case.arrays["labels"].take(at, axis=2 - through) == organ.label).any():
+                axes.contour(coordinates[across], coordinates[up], inside, [0.5], colors="violet", linewidths=1)
         _mark(axes, case, across, up)
         axes.set_title(name)
     views[0].invert_yaxis()

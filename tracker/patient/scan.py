@@ -19,6 +19,11 @@ class Scan:
     hu: Array  # int16 [z, y, x]
     grid: Grid
 
+    def longer(self, slices: int = 12) -> "Scan":
+        """With its end slices repeated, to stand in for the anatomy that breathing brings in from beyond them."""
+        hu, (x, y, z) = np.pad(self.hu, ((slices, slices), (0, 0), (0, 0)), mode="edge"), self.grid.origin_mm
+        return Scan(hu, Grid(hu.shape, (x, y, z - slices * self.grid.spacing_mm[2]), self.grid.spacing_mm))
+
 
 def check_size(voxels: float) -> None:
     if voxels > MAX_VOXELS:
@@ -102,8 +107,8 @@ def to_hu(values: Array) -> Array:
     return np.asarray(np.rint(np.nan_to_num(values, nan=AIR_HU).clip(-1024, 32767)), np.int16)
 
 
-def read_image(path: Path) -> Scan:
-    """Read a NIfTI, MetaImage or NRRD file."""
+def read_image(path: Path, scale: float = 1) -> Scan:
+    """Read a NIfTI, MetaImage or NRRD file. Values become whole numbers, so `scale` keeps a mask's fractions."""
     import SimpleITK as sitk
 
     reader = sitk.ImageFileReader()
@@ -120,5 +125,5 @@ def read_image(path: Path) -> Scan:
         ) from error
     steps = (np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing()).T
     corners = image.GetOrigin() + np.arange(image.GetDepth())[:, None] * steps[2]
-    slices = np.stack([to_hu(plane.astype(np.float32)) for plane in sitk.GetArrayViewFromImage(image)])
+    slices = np.stack([to_hu(plane.astype(np.float32) * scale) for plane in sitk.GetArrayViewFromImage(image)])
     return stack(slices, corners, steps[0], steps[1])

@@ -9,6 +9,7 @@ from pydicom import Dataset
 
 from tracker.errors import UndertowError
 from tracker.geometry.grid import Array, Vector, vector
+from tracker.patient.contours import slabs
 
 # In order of preference: the first kind that the set has gives the default targets.
 _TUMOUR_KINDS = ("i?gtv|tumou?r", "itv", "ctv", "ptv")
@@ -21,22 +22,44 @@ def _encloses(outline: Array, point: Array) -> bool:
     return bool(np.sum(crosses & ((x * next_y - next_x * y) * (next_y - y) > 0)) % 2)
 
 
+def _coordinates(contour: Dataset) -> Array:
+    """Parsed straight from the file's text, since pydicom makes an object of every number."""
+    value = contour.get_item("ContourData").value  # type: ignore[union-attr]
+    return np.array(value.rstrip(b"\0").split(b"\\") if isinstance(value, bytes) else value, float).reshape(-1, 3)
+
+
+def _without_repeats(outlines: list[Array]) -> list[Array]:
+    """Some planning systems export a contour several times over, which even-odd would turn into a hole."""
+    if len(outlines) == 1:
+        return outlines
+    boxes = np.array([[*outline.min(axis=0), *outline.max(axis=0)] for outline in outlines])
+    areas = np.array([abs(np.cross(outline, np.roll(outline, 1, axis=0))[:, 2].sum()) for outline in outlines])
+    same = (np.abs(boxes[:, None] - boxes).max(axis=2) < 0.5) & (np.abs(areas[:, None] - areas) <= 0.01 * areas)
+    return [outline for n, outline in enumerate(outlines) if not same[n, :n].any()]
+
+
 @dataclass(frozen=True)
 class Structure:
     name: str
     kind: str
     contours: list[Dataset]
 
+    def outlines(self) -> list[Array]:
+        return [_coordinates(contour) for contour in self.contours]
+
+    def planes(self) -> dict[float, list[Array]]:
+        """The closed contours, by their z."""
+        planes: dict[float, list[Array]] = defaultdict(list)
+        for contour, outline in zip(self.contours, self.outlines(), strict=True):
+            if contour.ContourGeometricType.startswith("CLOSED") and len(outline) > 2:
+                planes[round(float(outline[:, 2].mean()), 2)].append(outline)
+        return {level: _without_repeats(outlines) for level, outlines in planes.items()}
+
     def centre_mm(self) -> Vector:
         """The centre of the volume, in which nested contours are holes; or the mean of its points."""
-        outlines = [np.array(contour.ContourData, float).reshape(-1, 3) for contour in self.contours]
-        planes: dict[float, list[Array]] = defaultdict(list)
-        for contour, outline in zip(self.contours, outlines, strict=True):
-            if contour.ContourGeometricType.startswith("CLOSED"):
-                planes[round(outline[:, 2].mean(), 2)].append(outline)
+        planes = self.planes()
         levels = sorted(planes)
-        gaps = np.diff(levels)
-        thicknesses = np.minimum(np.gradient(levels), 2 * np.median(gaps)) if len(gaps) else np.ones(len(levels))
+        thicknesses = np.ptp(slabs(np.array(levels), 1.0), axis=0) if levels else []
         volume, moment = 0.0, np.zeros(3)
         for level, thickness in zip(levels, thicknesses, strict=True):
             for outline in planes[level]:
@@ -46,7 +69,7 @@ class Structure:
                 areas *= np.sign(areas.sum()) * thickness * (-1 if hole else 1)
                 volume += areas.sum()
                 moment += areas @ ((outline + after) / (3, 3, 2))
-        return vector(moment / volume if volume > 1e-6 else np.vstack(outlines).mean(axis=0))
+        return vector(moment / volume if volume > 1e-6 else np.vstack(self.outlines()).mean(axis=0))
 
 
 def read_structures(data: Dataset) -> list[Structure]:

@@ -38,16 +38,20 @@ class Study:
     phases: list[Source] = field(default_factory=list)  # Without the reference.
     structures: list[Structure] = field(default_factory=list)
     plans: list[Dataset] = field(default_factory=list)
+    doses: list[Dataset] = field(default_factory=list)
 
-    @property
-    def feet_first(self) -> bool:
+    def check_supine(self) -> None:
         position = self.reference.tag("PatientPosition").upper() or "HFS"
         if position not in ("HFS", "FFS"):
             name = _POSITIONS.get(position, "on their side")
             raise UndertowError(
                 f"The patient lies {name} ({position}). The model knows supine patients only (HFS, FFS)."
             )
-        return position == "FFS"
+
+    @property
+    def feet_first(self) -> bool:
+        self.check_supine()
+        return self.reference.tag("PatientPosition").upper() == "FFS"
 
 
 def source_of(series: Series) -> Source:
@@ -119,6 +123,7 @@ def find_study(
     phase_paths: list[Path] | None = None,
     series_name: str | None = None,
     structures_path: Path | None = None,
+    with_structures: bool = True,
 ) -> Study:
     phases = [source for phase_path in phase_paths or [] for source in _single_sources(phase_path)]
     if not path.is_dir():
@@ -137,11 +142,11 @@ def find_study(
             raise UndertowError(
                 f"Phase {phase.name} is of another patient or frame of reference. Give phases of the same 4D-CT."
             )
-    structure_set = _structure_set(contents, series, structures_path)
-    plans = [
-        plan
-        for plan in contents.plans
-        if str(plan.get("PatientID") or "") == series.tag("PatientID")
-        and plan.get("FrameOfReferenceUID") in (None, series.tag("FrameOfReferenceUID"))
-    ]
-    return Study(source_of(series), phases, structures.read_structures(structure_set) if structure_set else [], plans)
+    structure_set = _structure_set(contents, series, structures_path) if with_structures else None
+
+    def own(files: list[Dataset]) -> list[Dataset]:
+        patient, frames = series.tag("PatientID"), (None, series.tag("FrameOfReferenceUID"))
+        return [file for file in files if str(file.get("PatientID") or "") == patient and file.get("FrameOfReferenceUID") in frames]
+
+    drawn = structures.read_structures(structure_set) if structure_set else []
+    return Study(source_of(series), phases, drawn, own(contents.plans), own(contents.doses))

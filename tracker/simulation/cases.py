@@ -39,5 +39,5 @@ def phases_of(patient: SimulatedPatient, planning: Scan, count: int = 10) -> dic
     return phases
 
 
-def case_of(scan: Scan, targets: list[Target], phases: list[Source] | None = None) -> Case:
-    return build_case(scan, Study(Source("simulated", lambda: scan), phases or []), targets, Request(ct_state="exhale"))
+def case_of(scan: Scan, targets: list[Target], phases: list[Source] | None = None, organs: bool = False) -> Case:
+    return build_case(scan, Study(Source("simulated", lambda: scan), phases or []), targets, Request(ct_state="exhale", organs={} if organs else None))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracker.geometry.grid import Array, Grid
+from tracker.geometry.grid import Array
 from tracker.geometry.room import transform
 from tracker.motion.reference import FIELD_SHAPE
 from tracker.motion.warp import Warper
@@ -43,13 +43,8 @@ class SimulatedPatient:
     def scan_at(self, time_s: float, planning: Scan) -> Scan:
         """The CT that a scanner would take at this moment."""
         grid = self.anatomy.grid.covered_by((2 * FIELD_SHAPE[0], 2 * FIELD_SHAPE[1], 2 * FIELD_SHAPE[2]))
-        # A scanner sees the anatomy that moves in from beyond its ends; here the end slices stand in for it.
-        (x, y, z), (dx, dy, dz) = planning.grid.frame
-        longer = np.pad(planning.hu, ((12, 12), (0, 0), (0, 0)), mode="edge")
-        source = Scan(longer, Grid(longer.shape, (x, y, z - 12 * dz), (dx, dy, dz)))
-        return Scan(
-            Warper(source, grid, planning.grid).warp(self.breathing.dvf(self.drives(time_s), grid)), planning.grid
-        )
+        dvf = self.breathing.dvf(self.drives(time_s), grid)
+        return Scan(Warper(planning.longer(), grid, planning.grid).warp(dvf), planning.grid)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from tracker.errors import UndertowError
+from tracker.geometry.grid import Array
 from tracker.geometry.room import Room, patient_from_room, transform
 from tracker.patient.case import Case
 from tracker.simulation.patient import RoomCamera, SimulatedPatient
@@ -60,13 +61,13 @@ class Player:
         ]
         self._cameras[0][0].capture(patient.skin)  # Compiles the renderer before the clock starts.
 
-    def play(self, rate_hz: float, seconds: float | None) -> Iterator[tuple[int, float]]:
+    def play(self, rate_hz: float, seconds: float | None, obstacles: Callable[[float], list[Array]] = lambda _: []) -> Iterator[tuple[int, float]]:
         """Send frames, yielding each one's `seq` and the patient's time. Rendering is not the service's delay."""
         try:
             for time_s in ticks(rate_hz, seconds):
                 skin = self.patient.skin_at(time_s)
                 for depth_camera, publisher in self._cameras:
-                    seq = publisher.send(depth_camera.capture(skin, self.patient.couch))
+                    seq = publisher.send(depth_camera.capture(skin, self.patient.couch, *obstacles(time_s)))
                 yield seq, time_s
         finally:
             for _, publisher in self._cameras:

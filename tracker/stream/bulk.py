@@ -1,20 +1,23 @@
-"""DVFs, volumes and masks: made after the state has gone out, on their own thread, and only when subscribed."""
+"""Arrays: made after the state has gone out, on their own thread, and only when subscribed."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import msgspec
+import numpy as np
 
 from tracker.frame import Frame, FrameStep
 from tracker.geometry.grid import Array, Grid
 from tracker.stream.outlet import Outlet
 from tracker.stream.wire import ArrayHeader, State, Topic, now_us
+from tracker.surface.fusion import Surface
 
 
 @dataclass(frozen=True)
 class BulkJob:
     state: State
-    frame: Frame
+    frame: Frame | None
+    surface: Surface
     topics: tuple[Topic, ...]
 
 
@@ -26,22 +29,29 @@ class BulkPublisher:
             "dvf": (lambda frame: frame.dvf, step.model.grid),
             "volume": (step.volume, output),
             "mask": (step.mask, output),
+            "labels": (step.labels, output),
         }
 
+        self._cells = step.skin.cells
+
     def publish(self, job: BulkJob) -> None:
-        state = job.state
-        for topic in job.topics:
-            if self._outlet.wanted(topic) and (topic == "dvf" or now_us() - state.t_capture_us < self._budget_us):
-                make, grid = self._products[topic]
-                values = make(job.frame)
-                header = ArrayHeader(
-                    run=state.run,
-                    seq=state.seq,
-                    frames=state.frames,
-                    t_capture_us=state.t_capture_us,
-                    dtype=values.dtype.name,  # type: ignore[arg-type]
-                    shape=values.shape,
-                    origin_mm=grid.origin_mm,
-                    spacing_mm=grid.spacing_mm,
-                )
-                self._outlet.send([topic.encode(), msgspec.json.encode(header), values.data])
+        """The small ones first."""
+        if "skin" in job.topics and self._outlet.wanted("skin"):
+            self._send("skin", job.state, np.where(job.surface.seen, job.surface.rise_mm, np.nan).astype(np.float32)[:, None], self._cells)
+        for topic, (make, grid) in self._products.items():
+            in_time = topic == "dvf" or now_us() - job.state.t_capture_us < self._budget_us
+            if job.frame and topic in job.topics and in_time and self._outlet.wanted(topic):
+                self._send(topic, job.state, make(job.frame), grid)
+
+    def _send(self, topic: Topic, state: State, values: Array, grid: Grid) -> None:
+        header = ArrayHeader(
+            run=state.run,
+            seq=state.seq,
+            frames=state.frames,
+            t_capture_us=state.t_capture_us,
+            dtype=values.dtype.name,  # type: ignore[arg-type]
+            shape=values.shape,
+            origin_mm=grid.origin_mm,
+            spacing_mm=grid.spacing_mm,
+        )
+        self._outlet.send([topic.encode(), msgspec.json.encode(header), values.data])

@@ -9,13 +9,16 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+from mcap.data_stream import ReadDataStream
 from mcap.exceptions import McapError
+from mcap.opcode import Opcode
 from mcap.records import Channel, Message, Metadata
 from mcap.stream_reader import StreamReader
-from mcap.writer import Writer
+from mcap.writer import MCAP0_MAGIC, Writer
 
 from tracker.errors import UndertowError
 from tracker.gating.reasons import Reason
+from tracker.geometry.grid import Array
 from tracker.geometry.room import Room
 from tracker.settings import Settings
 from tracker.stream.background import Background
@@ -24,6 +27,7 @@ from tracker.supervisor import Event
 
 RECORDING_VERSION = 1
 _FLUSH_S = 0.25
+_RECORD, _MESSAGE = struct.Struct("<BQ"), struct.Struct("<HIQQ")  # MCAP's framing of a record, and of a message.
 _QUEUE = 120  # Clouds and states: about two seconds.
 
 
@@ -38,13 +42,14 @@ class Preamble(msgspec.Struct, frozen=True):
 
 
 class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
-    """One event and the decision that it led to. A cloud's points are the message before it."""
+    """One event and the decision that it led to. Its cloud's points and its motion are the messages before it."""
 
     number: int
     received_us: int
     decided_us: int
     gate: str
     reason: str
+    valid_until_us: int = 0
     cloud: CloudHeader | None = None
     control: Control | None = None
     fault: Reason | None = None
@@ -54,6 +59,7 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
 class Recorded:
     entry: Entry
     event: Event
+    motion: Array | None = None
 
 
 class Recorder:
@@ -64,7 +70,7 @@ class Recorder:
         self._writer = Writer(self._file, use_chunking=False)
         self._writer.start(library="undertow")
         self._writer.add_metadata("undertow", {"preamble": msgspec.json.encode(preamble).decode()})
-        encodings = {"cloud": "float32le", "event": "json", "state": "json"}
+        encodings = {"cloud": "float32le", "motion": "float32le", "event": "json", "state": "json"}
         self._channels = {
             topic: self._writer.register_channel(topic, encoding, 0) for topic, encoding in encodings.items()
         }
@@ -78,17 +84,17 @@ class Recorder:
     def add_state(self, state: State) -> None:
         self._queue.put(state)
 
-    def add_event(self, event: Event, received_us: int, decided: State | None = None) -> None:
+    def add_event(self, event: Event, received_us: int, decided: State | None = None, motion: Array | None = None) -> None:
         entry = Entry(
             self._events,
             received_us,
-            *((decided.t_publish_us, decided.gate, decided.reason) if decided else (received_us, "hold", "")),
+            *((decided.t_publish_us, decided.gate, decided.reason, decided.valid_until_us) if decided else (received_us, "hold", "", 0)),
             cloud=event.header if isinstance(event, Cloud) else None,
             control=event if isinstance(event, Control) else None,
             fault=event if isinstance(event, Reason) else None,
         )
         self._events += 1
-        self._queue.put(Recorded(entry, event))
+        self._queue.put(Recorded(entry, event, motion))
 
     def _add(self, topic: str, time_us: int, data: bytes) -> None:
         self._writer.add_message(self._channels[topic], time_us * 1000, data, time_us * 1000)
@@ -101,6 +107,8 @@ class Recorder:
         else:
             if isinstance(item.event, Cloud):
                 self._add("cloud", item.entry.received_us, item.event.points.tobytes())
+            if item.motion is not None:
+                self._add("motion", item.entry.received_us, item.motion.tobytes())
             self._add("event", item.entry.received_us, msgspec.json.encode(item.entry))
         if time.monotonic() - self._flushed_at > _FLUSH_S:
             self._file.flush()
@@ -118,7 +126,9 @@ class Recording:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        found = next((r for r in self._records() if isinstance(r, Metadata | Message)), None)
+        with path.open("rb") as file, suppress(McapError, struct.error, UnicodeError, ValueError):
+            found = None
+            found = next((r for r in StreamReader(file).records if isinstance(r, Metadata | Message)), None)
         if not isinstance(found, Metadata) or "preamble" not in found.metadata:
             raise UndertowError(f"{path} is not an Undertow recording. Make one with `undertow serve --record`.")
         if (version := msgspec.json.decode(found.metadata["preamble"])["version"]) != RECORDING_VERSION:
@@ -127,34 +137,40 @@ class Recording:
             )
         self.preamble = msgspec.json.decode(found.metadata["preamble"], type=Preamble)
 
-    def _records(self) -> Iterator[object]:
-        with self.path.open("rb") as file, suppress(McapError, struct.error, UnicodeError):
-            yield from StreamReader(file).records
-
-    def _messages(self) -> Iterator[tuple[str, bytes]]:
+    def _messages(self, *wanted: str) -> Iterator[tuple[str, bytes]]:
+        """Other topics are skipped unread, which the MCAP library cannot do: clouds are nearly all of the file."""
         topics: dict[int, str] = {}
-        for record in self._records():
-            if isinstance(record, Channel):
-                topics[record.id] = record.topic
-            elif isinstance(record, Message):
-                yield topics[record.channel_id], record.data
+        with self.path.open("rb") as file:
+            size, at = self.path.stat().st_size, len(MCAP0_MAGIC)
+            while at + _RECORD.size <= size:
+                file.seek(at)
+                opcode, length = _RECORD.unpack(file.read(_RECORD.size))
+                at += _RECORD.size + length
+                if at > size or opcode == Opcode.DATA_END:
+                    return
+                if opcode == Opcode.CHANNEL:
+                    channel = Channel.read(ReadDataStream(file))
+                    topics[channel.id] = channel.topic
+                elif opcode == Opcode.MESSAGE and (topic := topics.get(_MESSAGE.unpack(file.read(_MESSAGE.size))[0])) in wanted:
+                    yield topic, file.read(length - _MESSAGE.size)
 
     def states(self) -> Iterator[State]:
-        with suppress(msgspec.DecodeError):  # The message that a crash cut in two.
-            yield from (msgspec.json.decode(data, type=State) for topic, data in self._messages() if topic == "state")
+        return (msgspec.json.decode(data, type=State) for _, data in self._messages("state"))
+
+    def _entries(self, topic: str) -> Iterator[tuple[Entry, Array | None]]:
+        values = None
+        for found, data in self._messages(topic, "event"):
+            if found == topic:
+                values = np.frombuffer(data, "<f4")
+            else:
+                yield msgspec.json.decode(data, type=Entry), values
+                values = None
+
+    def motions(self) -> Iterator[tuple[Entry, Array | None]]:
+        return self._entries("motion")
 
     def events(self) -> Iterator[Recorded]:
-        points = b""
-        with suppress(msgspec.DecodeError):
-            for topic, data in self._messages():
-                if topic == "cloud":
-                    points = data
-                elif topic == "event":
-                    entry = msgspec.json.decode(data, type=Entry)
-                    event = (
-                        Cloud.of(entry.cloud, np.frombuffer(points, "<f4"))
-                        if entry.cloud
-                        else entry.control or entry.fault
-                    )
-                    assert event is not None
-                    yield Recorded(entry, event)
+        for entry, points in self._entries("cloud"):
+            event = Cloud.of(entry.cloud, points) if entry.cloud and points is not None else entry.control or entry.fault
+            assert event is not None
+            yield Recorded(entry, event)

@@ -67,7 +67,7 @@ class Service:
         stack.callback(door.close)
         self._inlet, self._control = Inlet(context), context.socket(zmq.REP)
         self._control.maxmsgsize = 4096
-        self._outlets = states, bulk = Outlet(context, queue=64), Outlet(context, queue=8)
+        self._outlets = states, bulk = Outlet(context, queue=64), Outlet(context, queue=10)
         states.socket.sndbuf = 65_536  # So that a subscriber that stalls shows within seconds.
         # A second service on other ports must not collide with the first one's control socket.
         control = network.control or (CONTROL if network.state == STATE else "tcp://127.0.0.1:*")
@@ -183,10 +183,10 @@ class Service:
             )
         sent = self._states.publish(state)
         self._busy_since = None
-        if outcome.frame:
-            self._bulk.put(BulkJob(sent, outcome.frame, self._shedder.kept))
+        if outcome.surface:
+            self._bulk.put(BulkJob(sent, outcome.frame, outcome.surface, self._shedder.kept))
         if self._recorder:
-            self._recorder.add_event(event, received_us, state)
+            self._recorder.add_event(event, received_us, state, outcome.frame.motion() if outcome.frame else None)
         if outcome.error and outcome.error != self._last_error:
             self._journal.log("engine_fault", error=outcome.error)
         self._last_error = outcome.error

@@ -14,8 +14,8 @@ from tracker.geometry.rigid import Rigid
 
 MAX_POINTS = 2_500_000
 MAX_HEADER_BYTES = 65_536
-Topic = Literal["dvf", "volume", "mask"]
-BULK_TOPICS: tuple[Topic, ...] = ("dvf", "volume", "mask")
+Topic = Literal["dvf", "volume", "mask", "labels", "skin"]
+BULK_TOPICS: tuple[Topic, ...] = ("dvf", "volume", "mask", "labels", "skin")
 Units = Literal["mm", "m"]
 _Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
@@ -76,6 +76,7 @@ class TargetState(msgspec.Struct, frozen=True):
     displacement_mm: Vector
     forecast_mm: Vector
     radius95_mm: float
+    gated: bool = True
 
 
 class BreathingState(msgspec.Struct, frozen=True):
@@ -84,6 +85,15 @@ class BreathingState(msgspec.Struct, frozen=True):
     rate_per_min: float | None
     duty_cycle: float  # The share of the last 30 s with a permit.
     drift_mm: float | None  # Of the gated targets at exhale, since the first breaths.
+
+
+class Limits(msgspec.Struct, frozen=True):
+    """The settings that a display needs."""
+
+    window_mm: float
+    beam_latency_ms: float
+    state_ms: float
+    breath_hold_mm: tuple[float, float] | None
 
 
 class State(msgspec.Struct, frozen=True, kw_only=True):
@@ -103,6 +113,7 @@ class State(msgspec.Struct, frozen=True, kw_only=True):
     breathing: BreathingState | None = None
     movement: Rigid | None = None
     setup: Rigid | None = None
+    limits: Limits | None = None
     timing_us: dict[str, int] = {}
     warnings: list[str] = []
 

@@ -46,6 +46,7 @@ def latency(
     subscribers: Annotated[int, Option(min=1, max=50)] = 1,
     state_only: Annotated[bool, Option("--state-only", help="Subscribe to neither DVF nor volume.")] = False,
     record: Annotated[bool, Option("--record", help="Record while measuring.")] = False,
+    monitor: Annotated[bool, Option("--monitor", help="Run the monitor too, for you to open.")] = False,
     engine: EngineName = "auto",
     budget_ms: Budget = None,
     as_json: AsJson = False,
@@ -54,10 +55,10 @@ def latency(
     from bench.latency import Load, measure
     from bench.yardstick import yardstick_ms
 
-    load = Load(points, cameras, rate, subscribers, () if state_only else ("dvf", "volume"), record, engine)
+    load = Load(points, cameras, rate, subscribers, () if state_only else ("dvf", "volume"), record, engine, monitor)
     with case_or_simulated(case) as folder:
         say(f"Measuring for {seconds:g} s.")
-        found, _ = measure(folder, load, seconds)
+        found, _ = measure(folder, load, seconds, say)
     y_ms = yardstick_ms()
     if as_json:
         print(to_json({"y_ms": y_ms, "latency": found}))
@@ -271,3 +272,34 @@ def rooms(
             ("", ""),
             [(name.replace("_", " "), f"{value:.3g}") for name, value in asdict(found).items() if value is not None],
         )
+
+
+@app.command()
+def dvh(folder: Annotated[Path, Argument(help="Nelms's test set, with analytical.csv.")], as_json: AsJson = False) -> None:
+    """DVH figures against their exact values, beside dicompyler-core."""
+    from msgspec.structs import astuple
+
+    from bench.dose import exactness
+
+    results = exactness(folder)
+    if as_json:
+        print(to_json(results))
+    else:
+        show(("", "Values within 3%, %", "Mean error, %", "Seconds"), map(astuple, results))
+
+
+@app.command()
+def dose(
+    planning: Annotated[Path, Argument(help="A DICOM folder with a CT, structures and a dose.")],
+    patients: Annotated[int, Option(min=1, max=1000, help="Simulated ways of breathing.")] = 5,
+    as_json: AsJson = False,
+) -> None:
+    """Dose accumulated with the tracker's DVFs against dose accumulated with the true ones."""
+    from bench.dose import PAPER_GY, accumulation_errors
+
+    errors = accumulation_errors(planning, patients, say)
+    if as_json:
+        print(to_json(errors))
+    else:
+        rows = [(name, PAPER_GY[name.split()[-1]], *(max(map(abs, v)) for v in found.values())) for name, found in errors.items()]
+        show(("Largest difference, Gy", "Paper", *next(iter(errors.values()))), rows)

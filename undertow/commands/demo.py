@@ -1,5 +1,6 @@
 """`demo`."""
 
+import signal
 from typing import Annotated
 
 from typer import Option
@@ -13,26 +14,29 @@ _RATE_HZ = 30
 
 
 def demo(
-    seconds: Annotated[float, Option(min=1, help="How long the patient breathes.")] = 30, as_json: AsJson = False
+    seconds: Annotated[float, Option(min=1, help="How long the patient breathes.")] = 72, as_json: AsJson = False
 ) -> None:
     """Run a simulated patient and the service together. It needs no data."""
     import tempfile
     from contextlib import ExitStack
+    from functools import partial
     from pathlib import Path
 
     import numpy as np
     from rich.console import Console
     from rich.live import Live
 
-    from bench.process import ServeProcess
+    from bench.process import ServeProcess, monitor_process
     from tracker.patient.case import write_case
+    from tracker.simulation import scenario
     from tracker.simulation.cases import case_of, procedural_scan
     from tracker.simulation.player import Player, patient_of
     from tracker.stream.client import Subscriber
 
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the service and the monitor stop too.
     say("Building a simulated patient. The first run also compiles the kernels.")
-    case = case_of(*procedural_scan(_SEED))
-    patient, planned = patient_of(case, _SEED), np.array(case.manifest.targets[0].position_mm)
+    case = case_of(*procedural_scan(_SEED), organs=True)
+    patient, planned = patient_of(case, _SEED, scenario.depth), np.array(case.manifest.targets[0].position_mm)
     truth = patient.follow(planned)
     rows: list[tuple[float, float, float, bool]] = []  # Error, motion, latency, permit.
     with ExitStack() as stack:
@@ -41,22 +45,21 @@ def demo(
         # On ports of its own, so that no real gating system can take the demo's permits for a patient's.
         service = stack.enter_context(ServeProcess(folder, "--baseline", "ct"))
         say(f"States are on {service.about['state']}, volumes on {service.about['bulk']}.")
+        say(f"Open the monitor: {stack.enter_context(monitor_process(folder, service))}")
         subscriber = stack.enter_context(Subscriber(service.about["state"]))
         live = stack.enter_context(Live(console=Console(stderr=True), auto_refresh=False, transient=True))
-        for seq, time_s in Player(case, patient, service.about["input"]).play(_RATE_HZ, seconds):
+        for seq, time_s in Player(case, patient, service.about["input"]).play(_RATE_HZ, seconds, partial(scenario.obstacles, patient)):
             while (state := subscriber.state(0.02)) and state.tracking and state.frames["simulator"] < seq:
                 pass
-            if not (state and state.tracking):
-                continue
-            error, motion = (
-                float(np.linalg.norm(at - truth(time_s))) for at in (state.targets["GTV"].position_mm, planned)
-            )
-            rows.append((error, motion, state.timing_us["total"] / 1000, state.gate == "permit"))
-            note = f"{time_s:5.1f} s   error {error:4.1f} mm   true motion {motion:4.1f} mm   latency {rows[-1][2]:4.1f} ms"
+            note = f"{time_s:5.1f} s, {scenario.caption(time_s)}"
+            if state and state.tracking:
+                error, motion = (float(np.linalg.norm(at - truth(time_s))) for at in (state.targets["GTV"].position_mm, planned))
+                rows.append((error, motion, state.timing_us["total"] / 1000, state.gate == "permit"))
+                note += f": error {error:.1f} mm, true motion {motion:.1f} mm, latency {rows[-1][2]:.1f} ms"
             if live.console.is_terminal and seq % 3 == 0:
                 live.update(describe(state, subscriber.permitted, note), refresh=True)
             elif not live.console.is_terminal and seq % _RATE_HZ == 0:
-                say(f"{note}   {state.gate}")
+                say(f"{note}; {state.gate if state else 'hold'}, {state.reason if state else 'no_data'}")
     if not rows:
         raise UndertowError("The service tracked no frame in time. Close other programs, and try again.")
     errors, motions, latencies, permits = np.transpose(rows)

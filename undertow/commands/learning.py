@@ -41,6 +41,7 @@ def train(
     from tracker.patient.study import find_study
     from training import run
     from training.presets import PRESETS
+    from training.recipes import cascade_recipe
     from training.scans import scan_jobs
 
     start = load_model(None if fine_tune == "shipped" else Path(fine_tune)) if fine_tune else None
@@ -58,7 +59,7 @@ def train(
         raise UndertowError("There is nothing to train on. Give --scans, or --simulated above 0.")
     anatomies = [outline(find_study(path).reference.read()) for path in anatomy or []]
     jobs = scan_jobs(scans, out / "cache", may_skip_validation=count > 0) if scans else ([], [])
-    run.train(out, run.Settings(design, stages, count, inhale_only), anatomies, jobs, say, start, vgg)
+    run.train(out, cascade_recipe(out, design, stages, count, anatomies, jobs, inhale_only, start, vgg), say)
     say(f"Finished. Next: undertow export {out} --out MODEL")
 
 
@@ -80,7 +81,9 @@ def export(
     if run and out:
         from export import onnx_export
 
-        onnx_export.export(run, out, overwrite)
+        if (parity := onnx_export.export(run, out, overwrite)) is not None:
+            print(to_json({"parity": parity}) if as_json else f"{out}: probabilities are within {parity:.1g} of PyTorch's.")
+            return
     written, plans = load_model(out or model), {}
     if tensorrt:
         from engines.tensor_rt import build_plan

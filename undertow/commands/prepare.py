@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from undertow.commands.common import AsJson, Overwrite, say, show, to_json
+from undertow.commands.organs import Mapping
 
 
 def prepare(
@@ -28,13 +29,16 @@ def prepare(
     spacing: Annotated[
         tuple[float, float, float] | None, Option(metavar="X Y Z", help="Of the volumes, in mm: 2 2 2.5.")
     ] = None,
+    organs: Annotated[bool, Option(help="Track the organs at risk too, contouring those that are missing.")] = True,
+    organ: Mapping = None,
     overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
     """Turn a planning CT into a case."""
     from tracker import prepare as preparing
+    from tracker.organs.names import read_mapping
 
-    request = preparing.Request(phases or [], target or [], points, isocenter, ct_state, series, structures, spacing)
+    request = preparing.Request(phases or [], target or [], points, isocenter, ct_state, series, structures, spacing, read_mapping(organ or []) if organs else None)
     case = preparing.prepare(source, out, request, overwrite, say)
     manifest = case.manifest
     if as_json:

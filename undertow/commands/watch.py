@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from tracker.gating.reasons import PLAIN_WORDS
 from tracker.settings import STATE
 from undertow.commands.common import AsJson, ClientKey, printable, table
 
@@ -27,7 +28,7 @@ def describe(state: "State | None", permitted: bool, *notes: str) -> "Renderable
     gate = (
         Text(" PERMIT ", "bold black on green")
         if permitted
-        else Text(f" HOLD: {printable(reason)} ", "bold white on red")
+        else Text(f" HOLD: {printable(PLAIN_WORDS.get(reason, reason))} ", "bold white on red")
     )
     if state is None:
         return gate

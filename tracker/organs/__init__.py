@@ -1,0 +1,1 @@
+"""Organs at risk: their names, rules and a network that find them, and how two outlines compare."""

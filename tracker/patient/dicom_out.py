@@ -1,0 +1,181 @@
+"""Write DICOM that planning systems accept: derived CTs, structure sets, doses and deformable registrations."""
+
+import copy
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from contourpy import contour_generator
+from pydicom import Dataset, uid
+from pydicom.dataelem import RawDataElement
+from pydicom.dataset import FileMetaDataset
+from pydicom.tag import Tag
+
+from tracker.geometry.grid import Array, Grid
+from tracker.patient.scan import Scan
+
+_KEPT = (
+    *("PatientName", "PatientID", "PatientBirthDate", "PatientSex", "StudyInstanceUID", "StudyDate", "StudyTime"),
+    *("StudyID", "AccessionNumber", "ReferringPhysicianName", "FrameOfReferenceUID", "PositionReferenceIndicator"),
+)
+_AXIAL = [1, 0, 0, 0, 1, 0]
+_COLOURS = ((0, 160, 255), (0, 220, 120), (255, 70, 70), (255, 220, 0), (220, 90, 255), (255, 150, 40))
+_STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"
+
+
+def item(**tags: Any) -> Dataset:
+    data = Dataset()
+    data.update(tags)
+    return data
+
+
+def _decimals(values: Iterable[float]) -> list[str]:
+    """A decimal string holds at most 16 bytes."""
+    return [f"{value:.9g}" for value in values]
+
+
+def _refer(data: Dataset) -> Dataset:
+    return item(ReferencedSOPClassUID=data.SOPClassUID, ReferencedSOPInstanceUID=data.SOPInstanceUID)
+
+
+def _instance(like: Dataset, kind: str, modality: str, description: str, series: str | None = None, **tags: Any) -> Dataset:
+    """A new object of the same patient, study and frame of reference."""
+    now = datetime.now()
+    data = item(SpecificCharacterSet="ISO_IR 192", **{keyword: str(like.get(keyword) or "") for keyword in _KEPT})
+    data.update(item(SOPClassUID=kind, SOPInstanceUID=uid.generate_uid(), SeriesInstanceUID=series or uid.generate_uid(), Modality=modality))
+    data.update(item(SeriesNumber=900, InstanceNumber=1, SeriesDescription=description[:64], Manufacturer="Undertow"))
+    data.update(item(ManufacturerModelName="Undertow", SoftwareVersions=version("undertow"), DeviceSerialNumber="0"))
+    data.update(item(InstanceCreationDate=f"{now:%Y%m%d}", InstanceCreationTime=f"{now:%H%M%S}"))
+    data.update(tags)
+    return data
+
+
+def _save(data: Dataset, path: Path) -> None:
+    # Implicit VR, since an explicit one cannot hold a contour of over 64 kB.
+    data.file_meta = FileMetaDataset()
+    data.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian
+    data.set_original_encoding(True, True, None)
+    data.save_as(path, enforce_file_format=True)
+
+
+def _pixel_tags(values: Array, grid: Grid, z_mm: float) -> dict[str, Any]:
+    return {
+        "ImagePositionPatient": _decimals((*grid.origin_mm[:2], z_mm)),
+        "ImageOrientationPatient": _AXIAL,
+        "PixelSpacing": _decimals(grid.spacing_mm[1::-1]),
+        "SliceThickness": _decimals(grid.spacing_mm[2:])[0],
+        "Rows": grid.shape[1],
+        "Columns": grid.shape[2],
+        "SamplesPerPixel": 1,
+        "PhotometricInterpretation": "MONOCHROME2",
+        "BitsAllocated": 8 * values.itemsize,
+        "BitsStored": 8 * values.itemsize,
+        "HighBit": 8 * values.itemsize - 1,
+        "PixelRepresentation": int(values.dtype.kind == "i"),
+        "PixelData": values.tobytes(),
+    }
+
+
+def write_ct(scan: Scan, like: Dataset, description: str, number: int, folder: Path) -> list[Dataset]:
+    """Returns the slices' headers."""
+    folder.mkdir(parents=True)
+    series, headers = uid.generate_uid(), []
+    for k, z_mm in enumerate(scan.grid.axes()[2]):
+        data = _instance(like, uid.CTImageStorage, "CT", description, series, **_pixel_tags(scan.hu[k], scan.grid, z_mm))
+        data.update(item(ImageType=["DERIVED", "SECONDARY", "AXIAL"], SeriesNumber=number, InstanceNumber=k + 1, BodyPartExamined="CHEST"))
+        data.update(item(DerivationDescription="Synthesized by deforming the planning CT. Not a scan.", KVP=like.get("KVP"), AcquisitionNumber=None))
+        data.update(item(PatientPosition=like.get("PatientPosition") or "HFS", RescaleSlope=1, RescaleIntercept=0))
+        _save(data, folder / f"CT.{k + 1:04d}.dcm")
+        del data.PixelData
+        headers.append(data)
+    return headers
+
+
+@dataclass(frozen=True)
+class Region:
+    """A structure to write: it is where `share` is over one half."""
+
+    name: str
+    kind: str
+    grid: Grid
+    share: Array
+    note: str = ""
+
+    def outlines(self, z_mm: float) -> list[Array]:
+        """Holes are contours of their own, inside the outer one."""
+        (x, y, z), (dx, dy, dz) = self.grid.axes(), self.grid.spacing_mm
+        if not z[0] - dz / 2 <= z_mm <= z[-1] + dz / 2:
+            return []
+        at = float(np.interp(z_mm, z, range(len(z))))
+        plane = self.share[int(at)] * (1 - at % 1) + self.share[min(int(at) + 1, len(z) - 1)] * (at % 1)
+        if plane.max() <= 0.5:
+            return []
+        lines = contour_generator(np.r_[x[0] - dx, x, x[-1] + dx], np.r_[y[0] - dy, y, y[-1] + dy], np.pad(plane, 1)).lines(0.5)
+        return [np.column_stack([line[:-1], np.full(len(line) - 1, z_mm)]) for line in lines if len(line) > 3]
+
+
+def _contour(outline: Array, image: Dataset) -> Dataset:
+    contour = item(ContourImageSequence=[_refer(image)], ContourGeometricType="CLOSED_PLANAR", NumberOfContourPoints=len(outline))
+    text = "\\".join(map(str, outline.round(3).ravel().tolist())).encode()
+    text += b" " * (len(text) % 2)
+    # Already encoded, since pydicom would make an object of every number.
+    contour[Tag("ContourData")] = RawDataElement(Tag("ContourData"), "DS", len(text), text, 0, True, True)
+    contour.set_original_encoding(True, True, None)
+    return contour
+
+
+def write_structures(regions: list[Region], images: list[Dataset], description: str, path: Path) -> None:
+    """Marked as automatic and unapproved, with contours on the planes of `images`."""
+    like, now = images[0], datetime.now()
+    by_height = sorted({round(float(image.ImagePositionPatient[2]), 3): image for image in images}.items())
+    series = item(SeriesInstanceUID=like.SeriesInstanceUID, ContourImageSequence=[_refer(image) for _, image in by_height])
+    study = item(ReferencedSOPClassUID=_STUDY_CLASS, ReferencedSOPInstanceUID=like.StudyInstanceUID, RTReferencedSeriesSequence=[series])
+    data = _instance(like, uid.RTStructureSetStorage, "RTSTRUCT", "Undertow, automatic", OperatorsName="", ApprovalStatus="UNAPPROVED")
+    data.update(item(StructureSetLabel="Undertow auto", StructureSetDescription=description[:1024]))
+    data.update(item(StructureSetDate=f"{now:%Y%m%d}", StructureSetTime=f"{now:%H%M%S}"))
+    data.ReferencedFrameOfReferenceSequence = [item(FrameOfReferenceUID=like.FrameOfReferenceUID, RTReferencedStudySequence=[study])]
+    data.StructureSetROISequence, data.ROIContourSequence, data.RTROIObservationsSequence = [], [], []
+    for number, region in enumerate(regions, 1):
+        roi = item(ROINumber=number, ROIName=region.name[:64], ROIGenerationAlgorithm="AUTOMATIC", ROIDescription=region.note)
+        roi.ReferencedFrameOfReferenceUID = like.FrameOfReferenceUID
+        drawn = item(ReferencedROINumber=number, ROIDisplayColor=list(_COLOURS[(number - 1) % len(_COLOURS)]))
+        if contours := [_contour(outline, image) for z_mm, image in by_height for outline in region.outlines(z_mm)]:
+            drawn.ContourSequence = contours
+        data.StructureSetROISequence.append(roi)
+        data.ROIContourSequence.append(drawn)
+        data.RTROIObservationsSequence.append(item(ObservationNumber=number, ReferencedROINumber=number, RTROIInterpretedType=region.kind, ROIInterpreter=""))
+    _save(data, path)
+
+
+def write_dose(gy: Array, grid: Grid, like: Dataset, comment: str, path: Path) -> None:
+    """`like` is the planned dose, whose kind and plan this one shares."""
+    scale = float(f"{max(gy.max(), 1e-6) / 65_000:.8g}")
+    tags = _pixel_tags(np.rint(gy.astype(float).clip(0) / scale).astype("<u2"), grid, grid.origin_mm[2])
+    data = _instance(like, uid.RTDoseStorage, "RTDOSE", "Undertow, accumulated", OperatorsName="", DoseComment=comment[:64], **tags)
+    data.update(item(NumberOfFrames=len(gy), FrameIncrementPointer=Tag("GridFrameOffsetVector"), DoseGridScaling=f"{scale:.8g}"))
+    data.GridFrameOffsetVector = _decimals(np.arange(len(gy)) * grid.spacing_mm[2])
+    for keyword in ("DoseUnits", "DoseType", "DoseSummationType", "ReferencedRTPlanSequence"):
+        if keyword in like:
+            data[keyword] = copy.deepcopy(like[keyword])
+    _save(data, path)
+
+
+def write_registration(dvf: Array, grid: Grid, planning: list[Dataset], phase: list[Dataset], path: Path) -> None:
+    """Each point of the phase, plus its vector, is its place in the planning CT: the same direction as ITK's."""
+    now = datetime.now()
+    field = item(ImagePositionPatient=_decimals(grid.origin_mm), ImageOrientationPatient=_AXIAL, GridDimensions=list(grid.shape[::-1]))
+    field.GridResolution, field.VectorGridData = list(grid.spacing_mm), dvf.astype("<f4").tobytes()
+    source = item(SourceFrameOfReferenceUID=planning[0].FrameOfReferenceUID, DeformableRegistrationGridSequence=[field])
+    source.ReferencedImageSequence, source.RegistrationTypeCodeSequence = [_refer(image) for image in planning], []
+    data = _instance(phase[0], uid.DeformableSpatialRegistrationStorage, "REG", f"{phase[0].SeriesDescription}, from planning")
+    data.update(item(ContentDate=f"{now:%Y%m%d}", ContentTime=f"{now:%H%M%S}", ContentLabel="UNDERTOW", ContentDescription=""))
+    data.update(item(ContentCreatorName="", BodyPartExamined="CHEST", DeformableRegistrationSequence=[source]))
+    data.ReferencedSeriesSequence = [
+        item(SeriesInstanceUID=images[0].SeriesInstanceUID, ReferencedInstanceSequence=[_refer(image) for image in images])
+        for images in (planning, phase)
+    ]
+    _save(data, path)

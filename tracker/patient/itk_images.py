@@ -1,0 +1,12 @@
+"""Arrays as SimpleITK images."""
+
+import SimpleITK as sitk
+
+from tracker.geometry.grid import Array, Grid
+
+
+def itk_image(values: Array, grid: Grid) -> sitk.Image:
+    image = sitk.GetImageFromArray(values)
+    image.SetOrigin(grid.origin_mm)
+    image.SetSpacing(grid.spacing_mm)
+    return image

@@ -1,0 +1,108 @@
+"""Dose gathered onto the planning CT: each piece of tissue gets what was delivered where it then was."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from tracker.errors import UndertowError
+from tracker.frame import FrameStep
+from tracker.geometry.grid import Array, Grid, resample_field, vector
+from tracker.geometry.sampling import sample, solve_inverse
+from tracker.organs.names import match_organs
+from tracker.patient.study import Study
+from tracker.review import synthesis
+from tracker.review.dose_grid import Dose, read_dose
+from tracker.review.dvh import Dvh, check_metric
+from tracker.review.dvh_tables import dvhs_of, notes_of
+from tracker.review.moments import Moments, beam_bins
+
+APPROXIMATION = "An approximation: the planned dose is held still in the room while the anatomy moves through it."
+_LUNGS = "Both lungs"
+
+
+@dataclass(frozen=True)
+class Exposure:
+    share: float
+    dvf: Array
+    grid: Grid
+    dose: Dose
+
+
+def accumulate(exposures: Iterable[Exposure], grid: Grid) -> Array:
+    """On `grid`. Beyond a dose's own grid, its edge is taken to continue."""
+    total, here = np.zeros(grid.shape, np.float32), grid.points()
+    for exposure in exposures:
+        nodes = exposure.grid.points()
+        moved = resample_field(solve_inverse(exposure.dvf, exposure.grid, nodes, 12)[0] - nodes, exposure.grid, grid)
+        total += np.float32(exposure.share) * sample(exposure.dose.values, exposure.dose.grid, here + moved)
+    return total
+
+
+def through_planned(fractions: list[Moments], step: FrameStep, planned: Dose) -> Iterator[Exposure]:
+    """Each fraction counts alike, and within it each permitted second."""
+    for number, moments in enumerate(fractions, 1):
+        if not (bins := beam_bins(moments)):
+            raise UndertowError(f"The gate never permitted in recording {number}, so it has no dose. Leave it out.")
+        beam_s = sum(one.beam_s for one in bins)
+        yield from (Exposure(one.beam_s / beam_s / len(fractions), one.dvf(step), step.model.grid, planned) for one in bins)
+
+
+def through_phases(folders: list[Path], case: str, planned: Dose) -> Iterator[Exposure]:
+    """Each phase that had beam time needs the dose computed on it, as dose.dcm in its folder."""
+    import SimpleITK as sitk
+
+    for folder in folders:
+        made = msgspec.json.decode((folder / synthesis.MANIFEST).read_bytes(), type=synthesis.Synthesis)
+        beam_s = sum(phase.beam_s for phase in made.phases)
+        if made.case != case or not beam_s:
+            raise UndertowError(f"{folder} was synthesized from another case, or has no beam time. Give the right one.")
+        for phase in (phase for phase in made.phases if phase.beam_s):
+            if not (file := folder / phase.folder / "dose.dcm").exists():
+                raise UndertowError(f"Phase {phase.name} had beam time. Compute the plan on it, and save the dose as {file}.")
+            dose, field = read_dose(file), sitk.ReadImage(folder / phase.folder / "dvf.mha")
+            if any(dose.header.get(k) != planned.header.get(k) for k in ("PatientID", "FrameOfReferenceUID", "DoseUnits", "DoseSummationType")):
+                raise UndertowError(f"{file} differs from the planned dose in patient, frame, units or summation. Export it alike.")
+            grid = Grid(field.GetSize()[::-1], vector(field.GetOrigin()), vector(field.GetSpacing()))
+            yield Exposure(phase.beam_s / beam_s / len(folders), sitk.GetArrayFromImage(field), grid, dose)
+
+
+def planned_dose(study: Study, path: Path | None) -> Dose:
+    whole = [header for header in study.doses if header.get("DoseSummationType") == "PLAN"] or study.doses
+    if path is None and len(whole) != 1:
+        raise UndertowError(f"The planning folder holds {len(whole)} doses for this CT. Name one with --planned-dose.")
+    dose = read_dose(path or Path(str(whole[0].filename)))
+    if any(str(dose.header.get(keyword) or "") != study.reference.tag(keyword) for keyword in ("PatientID", "FrameOfReferenceUID")):
+        raise UndertowError("The planned dose is of another patient or frame of reference than the CT. Give this CT's.")
+    return dose
+
+
+class Figure(msgspec.Struct, frozen=True):
+    structure: str
+    metric: str
+    planned: float | None
+    delivered: float | None
+    notes: list[str]
+
+
+def compare_doses(study: Study, gated: list[str], planned: Dose, delivered: Dose, own: list[str]) -> tuple[list[Figure], list[dict[str, Dvh]]]:
+    """The paper's five figures and the user's own, given as STRUCTURE:METRIC. Also both sets of DVHs."""
+    names = [structure.name for structure in study.structures if structure.planes()]
+    organs = match_organs(names)
+    lungs = [organs[side] for side in ("Lung_L", "Lung_R") if side in organs]
+    wanted = [(name, "D99") for name in gated if name in names]
+    wanted += [(_LUNGS if len(lungs) == 2 else lungs[0], metric) for metric in ("D1500cc", "D950cc") if lungs]
+    wanted += [(organs[organ], metric) for organ, metric in (("Heart", "D15cc"), ("SpinalCord", "D0.35cc")) if organ in organs]
+    for name, _, metric in (text.rpartition(":") for text in own):
+        if name not in names or metric == "CI":
+            raise UndertowError(f"Write each --metric as STRUCTURE:D95, with a structure from: {', '.join(names)}.")
+        wanted.append((name, check_metric(metric)))
+    if not wanted:
+        return [], [{}, {}]
+    needed = [s for s in study.structures if s.name in {*lungs, *(name for name, _ in wanted)}]
+    both = [dvhs_of(needed, dose) for dose in (planned, delivered)]
+    for dvhs in both if len(lungs) == 2 else ():
+        dvhs[_LUNGS] = dvhs[lungs[0]] + dvhs[lungs[1]]
+    return [Figure(name, metric, both[0][name].metric(metric), both[1][name].metric(metric), notes_of(both[0][name])) for name, metric in wanted], both

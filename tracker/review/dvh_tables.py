@@ -1,0 +1,86 @@
+"""The DVHs of a structure set, as a table and a plot."""
+
+import csv
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tracker.errors import UndertowError
+from tracker.patient import dicom
+from tracker.patient.structures import Structure, frames_of, read_structures
+from tracker.review.dose_grid import Dose, read_dose
+from tracker.review.dvh import Dvh, conformity, dvh_of
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Rows = dict[str, dict[str, Any]]
+_NOTICED_SHARE = 0.001
+
+
+def read_pair(structures_path: Path, dose_path: Path) -> tuple[list[Structure], Dose]:
+    structure_set, dose = dicom.read_file(structures_path, "RTSTRUCT"), read_dose(dose_path)
+    if structure_set.get("PatientID") != dose.header.get("PatientID") or dose.header.get("FrameOfReferenceUID") not in frames_of(structure_set):
+        raise UndertowError(f"{structures_path} and {dose_path} are of different patients or frames of reference. Give a matching pair.")
+    return read_structures(structure_set), dose
+
+
+def dvhs_of(structures: list[Structure], dose: Dose) -> dict[str, Dvh]:
+    """Of the structures that have a volume. A name that is used twice gets a number."""
+    closed: dict[str, dict[float, list[np.ndarray]]] = {}
+    for number, structure in enumerate(structures, 1):
+        if planes := structure.planes():
+            if max(np.ptp(outline[:, 2]) for outlines in planes.values() for outline in outlines) > 0.1:
+                raise UndertowError(f"{structure.name!r} is not contoured on axial planes. Export it on the CT's axial slices.")
+            closed[f"{structure.name} ({number})" if structure.name in closed else structure.name] = planes
+    if not closed:
+        raise UndertowError("No structure has closed contours. Give a structure set with volumes.")
+    gaps = np.concatenate([np.diff(sorted(planes)) for planes in closed.values()])
+    slice_mm = float(np.median(gaps)) if len(gaps) else dose.grid.spacing_mm[2]
+    with ThreadPoolExecutor() as pool:
+        return dict(zip(closed, pool.map(lambda planes: dvh_of(planes, dose, slice_mm), closed.values()), strict=True))
+
+
+def notes_of(dvh: Dvh) -> list[str]:
+    share = dvh.outside_cc / max(dvh.inside_cc + dvh.outside_cc, 1e-12)
+    return [f"{share:.1%} of it lies outside the dose grid; the doses are of the rest only."] * (share > _NOTICED_SHARE)
+
+
+def tabulate(dvhs: dict[str, Dvh], dose: Dose, metrics: list[str], prescription_gy: float | None = None) -> Rows:
+    return {
+        name: {metric: conformity(dvh, dose, prescription_gy or np.inf) if metric == "CI" else dvh.metric(metric) for metric in metrics}
+        | {"outside_dose_grid_cc": dvh.outside_cc, "notes": dose.caveats + notes_of(dvh)}
+        for name, dvh in dvhs.items()
+    }
+
+
+def write_csv(rows: Rows, path: Path) -> None:
+    with path.open("w", newline="", encoding="utf-8-sig") as file:
+        writer = csv.writer(file)
+        writer.writerow(["structure", *next(iter(rows.values()))])
+        for name, row in rows.items():
+            # A spreadsheet would run a name that starts like a formula.
+            writer.writerow(["'" * name.lstrip().startswith(("=", "+", "-", "@")) + name, *(" ".join(v) if isinstance(v, list) else v for v in row.values())])
+
+
+def plot(first: dict[str, Dvh], second: dict[str, Dvh] | None = None, title: str = "", unit: str = "Gy") -> "Figure":
+    """`second` is dashed."""
+    from matplotlib.figure import Figure
+
+    figure, lines = Figure((10, 5), layout="constrained"), []
+    axes = figure.subplots()
+    for n, name in enumerate(first):
+        for dvhs, style in ((first, "-"), (second or {}, "--")):
+            if name in dvhs:
+                doses, volumes = (values[::40] for values in dvhs[name].curve())
+                (line,) = axes.plot(doses, 100 * volumes / max(volumes[0], 1e-12), style, color=f"C{n}", linewidth=1.5 + n // 10)
+                lines += [line] * (style == "-")
+    legend = figure.legend(lines, [f" {name[:40]}" + " (partly outside the grid)" * bool(notes_of(dvh)) for name, dvh in first.items()], loc="outside right upper")
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    axes.set(xlabel=f"Dose, {unit}", ylabel="Volume, %", xlim=(0, None), ylim=(0, 101))
+    axes.set_title(title, parse_math=False, fontsize="medium")
+    axes.grid(alpha=0.3)
+    return figure

@@ -1,0 +1,68 @@
+"""A recording's states, summed up in memory that does not grow with its length."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from tracker.stream.wire import State
+
+MOST_HOLDS = 3000
+_COLUMNS = 1500
+LATENCY_STEP_MS = 0.1
+
+
+@dataclass
+class Hold:
+    start_s: float
+    seconds: float
+    reasons: list[str]
+
+
+class Timeline:
+    """`columns` are stretches of `column_s`: the least and most of x, y, z and drift, and the permitted seconds."""
+
+    def __init__(self, states: Iterable[State], target: str | None) -> None:
+        self.first_us, self.seconds, self.column_s = 0, 0.0, 0.05
+        self.low, self.high = np.full((2, _COLUMNS, 4), np.nan)
+        self.permitted = np.zeros(_COLUMNS)
+        self.holds: list[Hold] = []
+        self.hold_count = 0
+        self.reason_s: Counter[str] = Counter()
+        self.warnings: set[str] = set()
+        self.latencies = np.zeros(5001, int)
+        self._hold: Hold | None = None
+        last = None
+        for state in states:
+            if last:
+                self._add(last, max(state.t_publish_us - last.t_publish_us, 0) / 1e6, target)
+            if state.timing_us and (not last or last.frames != state.frames):
+                self.latencies[int(np.clip(state.timing_us["total"] / 1000 / LATENCY_STEP_MS, 0, 5000))] += 1
+            self.first_us, last = self.first_us or state.t_publish_us, state
+
+    def _add(self, state: State, seconds: float, target: str | None) -> None:
+        while self.seconds >= _COLUMNS * self.column_s:
+            self.column_s, blank = 2 * self.column_s, np.full((_COLUMNS // 2, 4), np.nan)
+            self.low, self.high = np.vstack([np.fmin(self.low[::2], self.low[1::2]), blank]), np.vstack([np.fmax(self.high[::2], self.high[1::2]), blank])
+            self.permitted = np.pad(self.permitted[::2] + self.permitted[1::2], (0, _COLUMNS // 2))
+        column = int(self.seconds / self.column_s)
+        if target in state.targets and state.breathing:
+            values = (*state.targets[target].displacement_mm, np.nan if state.breathing.drift_mm is None else state.breathing.drift_mm)
+            self.low[column], self.high[column] = np.fmin(self.low[column], values), np.fmax(self.high[column], values)
+        self.reason_s[state.reason] += seconds  # type: ignore[assignment]
+        self.warnings.update(state.warnings)
+        if state.gate == "permit":
+            self.permitted[column] += seconds
+            self._hold = None
+        else:
+            if self._hold is None:
+                self._hold, self.hold_count = Hold(self.seconds, 0.0, []), self.hold_count + 1
+                self.holds += [self._hold] * (len(self.holds) < MOST_HOLDS)
+            self._hold.seconds += seconds
+            self._hold.reasons += [state.reason] * (state.reason not in self._hold.reasons)
+        self.seconds += seconds
+
+    def latency_ms(self, percentile: float) -> float | None:
+        total = self.latencies.cumsum()
+        return float((np.searchsorted(total, total[-1] * percentile / 100) + 1) * LATENCY_STEP_MS) if total[-1] else None

@@ -1,0 +1,82 @@
+"""Contoured CTs as training slices. An organ that a case lacks is unknown there, not background."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors.torch import load_file
+
+from engines.model import Design
+from tracker.geometry.grid import Array, resample
+from tracker.organs.names import ORGANS, TUBES
+from tracker.organs.slices import with_neighbours
+from tracker.patient.anatomy import Anatomy
+from training.augmentation import Batch
+from training.presets import Stage
+
+MARGIN = 16  # Pixels around the network's view, for turning and shifting.
+
+
+@dataclass(frozen=True)
+class OrganCase:
+    ct: Path | None  # Or else a procedural thorax,
+    seed: int = 0  # with this seed.
+    labels: Path | None = None
+    sketch: Path | None = None
+    mapping: tuple[tuple[str, str], ...] = ()
+    rules: bool = True
+
+    def __call__(self, design: Design, _: list[Anatomy]) -> dict[str, Array]:
+        from tracker.organs import labels as outlines
+        from tracker.organs.rules import rule_based
+        from tracker.organs.slices import slice_stack
+        from tracker.patient.body import outline
+        from tracker.patient.study import find_study
+        from tracker.simulation.breathing import Chest
+        from tracker.simulation.cases import procedural_scan
+
+        study = find_study(self.ct) if self.ct else None
+        scan = study.reference.read() if study else procedural_scan(self.seed)[0]
+        anatomy, mapping = outline(scan), dict(self.mapping)
+        grid, hu, heights = slice_stack(scan, anatomy, design, MARGIN)
+        drawn = outlines.from_structures(study.structures, grid, mapping) if study else {}
+        drawn |= outlines.from_images(self.labels, grid, mapping) if self.labels else {}
+        ruled = {organ: resample(mask.view(np.uint8), anatomy.grid, grid) > 0.5 for organ, mask in rule_based(anatomy).items()} if self.rules else {}
+        sketched = outlines.from_sketch(self.sketch, grid, hu) if self.sketch else {}
+        # Our rules and sketches follow radiotherapy's conventions, and a label map may not; structures come first.
+        masks = drawn | ruled | sketched if self.labels and self.labels.is_file() else ruled | sketched | drawn
+
+        labels, known = np.zeros(grid.shape, np.uint8), np.zeros((len(hu), len(ORGANS)), bool)
+        for n, organ in enumerate(ORGANS):
+            if organ in masks and (slices := np.flatnonzero(masks[organ].any(axis=(1, 2)))).size:
+                labels[masks[organ]] = n + 1
+                known[:, n] = organ not in TUBES
+                known[slices[0] : slices[-1] + 1, n] = True
+                known[: slices[0], n] |= (organ == "Trachea") | ((organ == "Esophagus") & (heights[: slices[0]] < heights[slices[0]] - 0.15) & (heights[: slices[0]] < 0))
+        chest = Chest(anatomy)
+        blood = resample(chest.cavity, chest.grid, grid) > 0.75  # Inside the ribs and off the spine, where contrast agent shows.
+        return {"hu": hu.astype(np.float16), "labels": labels, "known": known, "heights": heights, "soft": blood}
+
+
+class Slices:
+    """All cases' slices, on the device."""
+
+    def __init__(self, files: list[Path], device: torch.device, training: bool) -> None:
+        cases = [load_file(file) for file in files]
+        self._arrays = {name: torch.cat([case[name] for case in cases]).to(device) for name in cases[0]}
+        starts = np.cumsum([0] + [len(case["hu"]) for case in cases])
+        stacks = [start + with_neighbours(np.arange(end - start), end - start) for start, end in zip(starts, starts[1:], strict=False)]
+        self._stacks, self._training = torch.from_numpy(np.vstack(stacks)).to(device), training
+
+    def plan(self, stage: Stage, seed: int, rank: int, ranks: int) -> list[Array]:
+        count, size = len(self._stacks), stage.batch
+        passes = stage.repeats if self._training else 1
+        order = np.resize(np.random.default_rng(seed).permutation(count * passes) % count, (-(-count * passes // (size * ranks)), ranks, size))
+        return list(order[:, rank])
+
+    def batches(self, plan: list[Array]) -> Iterator[Batch]:
+        for at in torch.from_numpy(np.array(plan)).to(self._stacks.device):
+            stacked = {name: self._arrays[name][self._stacks[at]] for name in ("hu", "soft")}
+            yield stacked | {name: self._arrays[name][at] for name in ("labels", "known", "heights")}

@@ -1,0 +1,158 @@
+"""`synthesize`, `dose` and `report`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Argument, Option
+
+from tracker.errors import UndertowError
+from tracker.settings import Settings
+from undertow.commands.common import AsJson, CaseFolder, ModelFolder, Overwrite, RoomFile, say, show, to_json
+
+if TYPE_CHECKING:
+    from tracker.frame import FrameStep
+    from tracker.review.moments import Moments
+
+_PLANNING = "The DICOM folder that the case was prepared from."
+Series = Annotated[str | None, Option(help="Which CT series in it, as for `prepare`.")]
+Structures = Annotated[Path | None, Option(help="Which RTSTRUCT.")]
+PlannedDose = Annotated[Path | None, Option(help="Which RTDOSE, if the folder has several.")]
+Metrics = Annotated[list[str] | None, Option("--metric", metavar="STRUCTURE:METRIC", help="Add one, such as Heart:V30Gy.")]
+
+
+def _step(case: Path, model: Path | None, room: Path | None = None) -> "FrameStep":
+    from tracker.frame import FrameStep
+    from tracker.geometry.room import read_room
+    from tracker.patient.case import load_case
+    from undertow.engine_choice import open_engine
+
+    return FrameStep(load_case(case), open_engine("onnx-cpu", model), Settings(baseline="ct"), read_room(room) if room else None)
+
+
+def _recorded(path: Path, step: "FrameStep", model: Path | None) -> "Moments":
+    from tracker.review.moments import recorded
+    from tracker.stream.recording import Recording
+
+    recording = Recording(path)
+    moments = recorded(recording, step)
+    if model is None and recording.preamble.model != step.engine.model.hash:
+        raise UndertowError(f"{path} was made with model {recording.preamble.model}, not the shipped one. Name a model with --model.")
+    return moments
+
+
+def synthesize(
+    case: CaseFolder,
+    source: Annotated[Path, Argument(help="A recording, or a folder of clouds or of body masks.")],
+    out: Annotated[Path, Option(help="The folder to write.")],
+    planning: Annotated[Path | None, Option(help=f"{_PLANNING} It adds DICOM output, structures and the ITV.")] = None,
+    by: Annotated[Literal["phase", "amplitude", "frame"], Option()] = "phase",
+    count: Annotated[int, Option(min=2, max=40, help="Of phases or amplitudes.")] = 10,
+    at: Annotated[list[float] | None, Option(metavar="SECONDS", help="At this time from the start instead. Repeatable.")] = None,
+    rate: Annotated[float, Option(min=0.01, help="Of a folder's files, in Hz.")] = 30,
+    units: Annotated[Literal["mm", "m"] | None, Option(help="Of a folder's clouds.")] = None,
+    room: RoomFile = None,
+    camera: Annotated[str, Option(help="Which of the room's cameras took a folder's clouds.")] = "camera",
+    series: Series = None,
+    structures: Structures = None,
+    model: ModelFolder = None,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """Turn the breathing that was seen into a 4D-CT at full resolution."""
+    from tracker.files import check_free, staged
+    from tracker.review import moments, synthesis
+
+    check_free(out, overwrite, synthesis.MANIFEST)
+    step = _step(case, model, room)
+    if step.room and camera not in step.room.cameras:
+        raise UndertowError(f"Say which camera took the clouds: --camera {' or '.join(step.room.cameras)}.")
+    seen = moments.from_folder(source, step, rate, units, camera) if source.is_dir() else _recorded(source, step, model)
+    study = synthesis.planning_of(step.case, planning, series, structures) if planning else None
+    with staged(out) as draft:
+        made = synthesis.synthesize(step, moments.sorted_bins(seen, "time" if at else by, count, at or []), study, draft, say)
+    if as_json:
+        print(to_json(made))
+    else:
+        show(("Folder", "Phase", "Permitted s"), [(p.folder, p.name, p.beam_s) for p in made.phases], f"Wrote {out}")
+
+
+def dose(
+    case: CaseFolder,
+    fractions: Annotated[list[Path], Argument(help="A recording per fraction; or synthesized folders, with dose.dcm in each phase.")],
+    planning: Annotated[Path, Option(help=_PLANNING)],
+    out: Annotated[Path, Option(help="The RTDOSE to write.")],
+    metric: Metrics = None,
+    of: Annotated[int | None, Option(min=1, help="The plan's number of fractions, to give only these fractions' share.")] = None,
+    planned_dose: PlannedDose = None,
+    series: Series = None,
+    structures: Structures = None,
+    model: ModelFolder = None,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """Accumulate the delivered dose on the planning CT, and compare it with the plan."""
+    from tracker.files import check_free, staged
+    from tracker.patient.dicom_out import write_dose
+    from tracker.review import accumulation, synthesis
+
+    check_free(out, overwrite)
+    if len({path.is_dir() for path in fractions}) > 1 or len(fractions) > (of or len(fractions)):
+        raise UndertowError("Give either recordings or synthesized folders, and no more of them than --of.")
+    step = _step(case, model)
+    study = synthesis.planning_of(step.case, planning, series, structures)
+    planned = accumulation.planned_dose(study, planned_dose)
+    if fractions[0].is_dir():
+        exposures, method = accumulation.through_phases(fractions, step.case.hash, planned), "From the doses computed on each phase."
+    else:
+        exposures = accumulation.through_planned([_recorded(path, step, model) for path in fractions], step, planned)
+        method = accumulation.APPROXIMATION
+    share, scale = (len(fractions) / of, f"{len(fractions)} of {of} fractions") if of else (1.0, "As if all fractions went alike")
+    delivered = replace(planned, values=accumulation.accumulate(exposures, planned.grid) * share)
+    gated = [target.name for target in step.case.manifest.targets if target.gated]
+    figures, _ = accumulation.compare_doses(study, gated, replace(planned, values=planned.values * share), delivered, metric or [])
+    with staged(out) as draft:
+        write_dose(delivered.values, planned.grid, planned.header, f"{scale}; {'by phase' if fractions[0].is_dir() else 'an approximation'}", draft)
+    notes = [method, f"{scale}.", *planned.caveats]
+    if as_json:
+        print(to_json({"notes": notes, "figures": figures}))
+    else:
+        show(("Structure", "Metric", "Planned", "Delivered", ""), [(f.structure, f.metric, f.planned, f.delivered, " ".join(f.notes)) for f in figures])
+        print(*notes, f"Wrote {out}.", sep="\n")
+
+
+def report(
+    case: CaseFolder,
+    recording: Annotated[Path, Argument(help="A file from `undertow serve --record`.")],
+    out: Annotated[Path, Option(help="The HTML file to write.")],
+    planning: Annotated[Path | None, Option(help=f"{_PLANNING} It adds the dose.")] = None,
+    metric: Metrics = None,
+    planned_dose: PlannedDose = None,
+    series: Series = None,
+    structures: Structures = None,
+    model: ModelFolder = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write one printable page on a fraction."""
+    from tracker.files import check_free, staged
+    from tracker.review import accumulation, synthesis
+    from tracker.review.dvh import Dvh
+    from tracker.review.report import render
+    from tracker.stream.recording import Recording
+
+    check_free(out, overwrite)
+    step = _step(case, model)
+    moments, notes = _recorded(recording, step, model), ["Left out: it needs the planning export, given as --planning."]
+    compared: tuple[list[accumulation.Figure], list[dict[str, Dvh]]] = [], []
+    if planning and not any(moment.beam_s for moment in moments()):
+        notes = ["The gate never permitted, so there is no delivered dose."]
+    elif planning:
+        study = synthesis.planning_of(step.case, planning, series, structures)
+        planned = accumulation.planned_dose(study, planned_dose)
+        values = accumulation.accumulate(accumulation.through_planned([moments], step, planned), planned.grid)
+        gated = [target.name for target in step.case.manifest.targets if target.gated]
+        compared = accumulation.compare_doses(study, gated, planned, replace(planned, values=values), metric or [])
+        notes = [accumulation.APPROXIMATION, "In Gy, as if all fractions went like this one.", *planned.caveats]
+    with staged(out) as draft:
+        draft.write_text(render(Recording(recording), step.case, *compared, notes), encoding="utf-8")
+    print(f"Wrote {out}.")
