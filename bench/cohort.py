@@ -101,7 +101,7 @@ def summarise(scores: list[Score], prepare_s: list[dict[str, float]]) -> Results
 def score_cohort(
     loaders: dict[str, Loader], protocol: Protocol, scheduler: str | None, report: Callable[[str], None]
 ) -> Results:
-    """One subject runs here. More run on a local Dask cluster, or on `scheduler`, whose workers must see the same files."""
+    """One subject runs here. More run on a local Dask cluster, or on `scheduler`, which must see the same files."""
     if len(loaders) == 1 and not scheduler:
         done = [score_subject(name, load, protocol) for name, load in loaders.items()]
     else:

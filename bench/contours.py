@@ -53,10 +53,16 @@ def _model(name: str) -> organ_model.OrganModel | None:
 def _masks(name: str, ct: Path, scan: Scan, mapping: dict[str, str]) -> dict[str, Array]:
     if model := _model(name):
         found = segment(scan, model)
-        return {organ: found[organ].mask_on(scan.grid) if organ in found else np.zeros(scan.grid.shape, bool) for organ in ORGANS}
+        return {
+            organ: found[organ].mask_on(scan.grid) if organ in found else np.zeros(scan.grid.shape, bool)
+            for organ in ORGANS
+        }
     if name == "rules":
         anatomy = outline(scan)
-        return {organ: Found(anatomy.grid, mask.astype(np.float32)).mask_on(scan.grid) for organ, mask in rule_based(anatomy).items()}
+        return {
+            organ: Found(anatomy.grid, mask.astype(np.float32)).mask_on(scan.grid)
+            for organ, mask in rule_based(anatomy).items()
+        }
     path = None if name == "structures" else labels.beside(name, ct)
     if path is None or path.suffix.lower() == ".dcm":
         return labels.from_structures(find_study(ct, structures_path=path).structures, scan.grid, mapping)
@@ -72,32 +78,63 @@ def _overlay(scan: Scan, truth: dict[str, Array], others: list[dict[str, Array]]
             for masks, colour in zip([truth, *others], ("lime", "red", "deepskyblue"), strict=False):
                 if organ in masks and masks[organ][k].any():
                     axes.contour(x, y, masks[organ][k], [0.5], colors=colour, linewidths=0.9)
-            axes.set(xlim=(x[columns.min()] - 25, x[columns.max()] + 25), ylim=(y[rows.max()] + 25, y[rows.min()] - 25), title=f"{organ}, z = {z[k]:.0f}")
+            axes.set(
+                xlim=(x[columns.min()] - 25, x[columns.max()] + 25),
+                ylim=(y[rows.max()] + 25, y[rows.min()] - 25),
+                title=f"{organ}, z = {z[k]:.0f}",
+            )
     figure.suptitle("Reference (green), first (red), second (blue)")
     figure.savefig(path, dpi=80)
 
 
-def compare(cts: list[Path], truth: str, methods: list[str], mapping: dict[str, str], folder: Path | None, report: Callable[[str], None]) -> Results:
+def compare(
+    cts: list[Path],
+    truth: str,
+    methods: list[str],
+    mapping: dict[str, str],
+    folder: Path | None,
+    report: Callable[[str], None],
+) -> Results:
     """Cord, trachea and oesophagus are scored over the slices that the reference has."""
     scores = []
     for number, ct in enumerate(cts, 1):
         scan = find_study(ct, with_structures=False).reference.read()
         if not (wanted := {organ: mask for organ, mask in _masks(truth, ct, scan, mapping).items() if mask.any()}):
-            raise UndertowError(f"The reference contours of {ct} hold none of {', '.join(ORGANS)}. Name yours with --organ.")
+            raise UndertowError(
+                f"The reference contours of {ct} hold none of {', '.join(ORGANS)}. Name yours with --organ."
+            )
         others = [_masks(method, ct, scan, mapping) for method in methods]
         for method, masks in zip(methods, others, strict=True):
-            scores += [Score(number, o, method, overlap(wanted[o], masks[o], scan.grid, o in TUBES)) for o in wanted if o in masks]
+            scores += [
+                Score(number, o, method, overlap(wanted[o], masks[o], scan.grid, o in TUBES))
+                for o in wanted
+                if o in masks
+            ]
         if folder:
             _overlay(scan, wanted, others, folder / f"case-{number}.png")
         report(f"Compared {number}/{len(cts)}.")
     summary = []
     for organ in ORGANS:
-        by_method = [{s.case: s.metrics for s in scores if (s.organ, s.method) == (organ, method)} for method in methods]
+        by_method = [
+            {s.case: s.metrics for s in scores if (s.organ, s.method) == (organ, method)} for method in methods
+        ]
         for method, found in zip(methods, by_method, strict=True):
             if found:
                 names, both = list(next(iter(found.values()))), [case for case in found if case in by_method[0]]
-                tests = {n: wilcoxon_p([by_method[0][c][n] for c in both], [found[c][n] for c in both]) for n in names if found is not by_method[0]}
-                summary.append(Row(organ, method, len(found), {n: float(np.mean([m[n] for m in found.values()])) for n in names}, tests))
+                tests = {
+                    n: wilcoxon_p([by_method[0][c][n] for c in both], [found[c][n] for c in both])
+                    for n in names
+                    if found is not by_method[0]
+                }
+                summary.append(
+                    Row(
+                        organ,
+                        method,
+                        len(found),
+                        {n: float(np.mean([m[n] for m in found.values()])) for n in names},
+                        tests,
+                    )
+                )
     results = Results(summary, scores)
     if folder:
         (folder / RESULTS).write_bytes(msgspec.json.format(msgspec.json.encode(results)))
@@ -108,4 +145,6 @@ def record_dice(name: str, results: Results) -> None:
     if not (model := _model(name)):
         raise UndertowError("--record stores a model's Dice. Give a model as --first.")
     measured = {row.organ: round(row.means["dice"], 3) for row in results.summary if row.method == name}
-    organ_model.write_manifest(msgspec.structs.replace(model.manifest, dice=model.manifest.dice | measured), model.folder)
+    organ_model.write_manifest(
+        msgspec.structs.replace(model.manifest, dice=model.manifest.dice | measured), model.folder
+    )

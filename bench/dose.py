@@ -49,7 +49,11 @@ def _dicompyler(supersampled: bool) -> Method:
     def method(structures: Path, dose: Path) -> list[float | None]:
         drawn, grid = (pydicom.dcmread(path, force=True) for path in (structures, dose))
         number = next(item.ReferencedROINumber for item in drawn.ROIContourSequence if "ContourSequence" in item)
-        finer = {"interpolation_resolution": float(grid.PixelSpacing[0]) / 8, "interpolation_segments_between_planes": 4, "use_structure_extents": True}
+        finer = {
+            "interpolation_resolution": float(grid.PixelSpacing[0]) / 8,
+            "interpolation_segments_between_planes": 4,
+            "use_structure_extents": True,
+        }
         dvh = dvhcalc.get_dvh(drawn, grid, number, **(finer if supersampled else {}))
         return [dvh.volume, dvh.mean, *(dvh.statistic(name).value for name in METRICS[2:])]
 
@@ -60,7 +64,8 @@ def exactness(folder: Path, with_rival: bool = True) -> list[Exactness]:
     """`folder` has analytical.csv, with columns structure, dose and the metrics. Reading the files is timed too."""
     with (folder / "analytical.csv").open(encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
-    exact, methods = np.array([[row[name] for name in METRICS] for row in rows], float), {"undertow": ours}
+    exact = np.array([[row[name] for name in METRICS] for row in rows], float)
+    methods: dict[str, Callable[[Path, Path], list[float | None]]] = {"undertow": ours}
     if with_rival:
         methods |= {"dicompyler-core": _dicompyler(False), "dicompyler-core, supersampled": _dicompyler(True)}
     results = []
@@ -70,12 +75,16 @@ def exactness(folder: Path, with_rival: bool = True) -> list[Exactness]:
             began = time.perf_counter()
             found = np.array([method(folder / row["structure"], folder / row["dose"]) for row in rows], float)
         errors = 100 * np.abs(found / exact - 1)
-        results.append(Exactness(name, float(100 * np.mean(errors <= 3)), float(errors.mean()), time.perf_counter() - began))
+        results.append(
+            Exactness(name, float(100 * np.mean(errors <= 3)), float(errors.mean()), time.perf_counter() - began)
+        )
     return results
 
 
-def accumulation_errors(planning: Path, patients: int, report: Callable[[str], None]) -> dict[str, dict[str, list[float]]]:
-    """Tracked less true, in Gy, by method and figure, for each simulated physiology. Ten phases of a later breath, ungated."""
+def accumulation_errors(
+    planning: Path, patients: int, report: Callable[[str], None]
+) -> dict[str, dict[str, list[float]]]:
+    """Tracked less true, in Gy, by method, figure and simulated physiology. Ten phases of a later breath, ungated."""
     study = find_study(planning)
     scan, planned, tumour = study.reference.read(), accumulation.planned_dose(study, None), tumours(study.structures)[0]
     targets, engine = [Target(tumour.name, tumour.centre_mm(), True)], OnnxEngine(load_model())
@@ -83,20 +92,35 @@ def accumulation_errors(planning: Path, patients: int, report: Callable[[str], N
     errors: dict[str, dict[str, list[float]]] = {}
 
     def figures(dvfs: list[np.ndarray], step: FrameStep) -> list[accumulation.Figure]:
-        values = accumulation.accumulate((accumulation.Exposure(1 / len(dvfs), dvf, step.model.grid, planned) for dvf in dvfs), planned.grid)
+        values = accumulation.accumulate(
+            (accumulation.Exposure(1 / len(dvfs), dvf, step.model.grid, planned) for dvf in dvfs), planned.grid
+        )
         return accumulation.compare_doses(study, [tumour.name], planned, replace(planned, values=values), [])[0]
 
     for seed in range(300, 300 + patients):
         patient = patient_of(single, seed)
         adapted = case_of(scan, targets, [source for _, source in phases_of(patient, scan, 5).values()])
-        steps = {name: FrameStep(case, engine, Settings(baseline="ct")) for name, case in (("one CT", single), ("4D-CT", adapted))}
-        camera, times_s = RoomCamera.watching(patient, steps["one CT"].patient_from_room, seed), (2 + np.arange(10) / 10) * patient.who.period_s
+        steps = {
+            name: FrameStep(case, engine, Settings(baseline="ct"))
+            for name, case in (("one CT", single), ("4D-CT", adapted))
+        }
+        camera, times_s = (
+            RoomCamera.watching(patient, steps["one CT"].patient_from_room, seed),
+            (2 + np.arange(10) / 10) * patient.who.period_s,
+        )
         clouds = [Cloud(camera.capture(patient.skin_at(time_s), patient.couch)) for time_s in times_s]
-        true = figures([patient.breathing.dvf(patient.drives(t), steps["one CT"].model.grid) for t in times_s], steps["one CT"])
-        found = {name: [f.delivered for f in figures([step(cloud).dvf for cloud in clouds], step)] for name, step in steps.items()}
+        true = figures(
+            [patient.breathing.dvf(patient.drives(t), steps["one CT"].model.grid) for t in times_s], steps["one CT"]
+        )
+        found = {
+            name: [f.delivered for f in figures([step(cloud).dvf for cloud in clouds], step)]
+            for name, step in steps.items()
+        }
         for name, values in (found | {"no motion": [figure.planned for figure in true]}).items():
             for figure, value in zip(true, values, strict=True):
                 if value is not None and figure.delivered is not None:
-                    errors.setdefault(f"{figure.structure} {figure.metric}", {}).setdefault(name, []).append(value - figure.delivered)
+                    errors.setdefault(f"{figure.structure} {figure.metric}", {}).setdefault(name, []).append(
+                        value - figure.delivered
+                    )
         report(f"Accumulated {seed - 299}/{patients}.")
     return errors

@@ -23,7 +23,9 @@ class Row(msgspec.Struct, frozen=True):
     notes: list[str]
 
 
-def compare_pairs(files: list[Path], metrics: list[str], prescription_gy: float | None) -> tuple[list[Row], list[dict[str, Dvh]]]:
+def compare_pairs(
+    files: list[Path], metrics: list[str], prescription_gy: float | None
+) -> tuple[list[Row], list[dict[str, Dvh]]]:
     """Structures pair by name, and organs by any of their spellings. Also returns the first patient's DVHs."""
     pairs: dict[tuple[str, str], list[tuple[float, float, list[str]]]] = defaultdict(list)
     first: list[dict[str, Dvh]] = []
@@ -43,6 +45,20 @@ def compare_pairs(files: list[Path], metrics: list[str], prescription_gy: float 
         raise UndertowError("A and B have no structure in common. Give them the same names.")
     rows = []
     for (name, metric), found in pairs.items():
-        values_a, values_b, notes = ([pair[0] for pair in found], [pair[1] for pair in found], sorted({n for pair in found for n in pair[2]}))
-        rows.append(Row(name, metric, len(found), float(np.mean(values_a)), float(np.mean(values_b)), wilcoxon_p(values_a, values_b), notes))
+        values_a, values_b, notes = (
+            [pair[0] for pair in found],
+            [pair[1] for pair in found],
+            sorted({n for pair in found for n in pair[2]}),
+        )
+        rows.append(
+            Row(
+                name,
+                metric,
+                len(found),
+                float(np.mean(values_a)),
+                float(np.mean(values_b)),
+                wilcoxon_p(values_a, values_b),
+                notes,
+            )
+        )
     return rows, first

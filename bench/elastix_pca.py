@@ -1,4 +1,4 @@
-"""The usual patient-specific model: elastix registers the phases, and two principal components of the skin drive them."""
+"""The usual patient-specific model: elastix registers the phases, and the skin's two main components drive them."""
 
 import time
 from typing import Any

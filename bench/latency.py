@@ -95,7 +95,9 @@ class _Cameras:
                 )
 
 
-def measure(case_path: Path, load: Load, seconds: float, report: Callable[[str], None] = lambda _: None) -> tuple[Latency, dict[str, list[float]]]:
+def measure(
+    case_path: Path, load: Load, seconds: float, report: Callable[[str], None] = lambda _: None
+) -> tuple[Latency, dict[str, list[float]]]:
     """The summary, and every end-to-end sample by topic."""
     case = load_case(case_path)
     clouds = [breath_of_clouds(case, load, camera) for camera in range(load.cameras)]
@@ -106,11 +108,11 @@ def measure(case_path: Path, load: Load, seconds: float, report: Callable[[str],
         recording = (
             ["--record", Path(stack.enter_context(tempfile.TemporaryDirectory()), "bench.mcap")] if load.record else []
         )
-        service = stack.enter_context(
-            ServeProcess(case_path, "--baseline", "ct", "--engine", load.engine, *recording)
-        )
+        service = stack.enter_context(ServeProcess(case_path, "--baseline", "ct", "--engine", load.engine, *recording))
         if load.monitor:
-            report(f"Open {stack.enter_context(monitor_process(case_path, service))} now. Measuring starts in {_OPEN_S:g} s.")
+            report(
+                f"Open {stack.enter_context(monitor_process(case_path, service))} now. Timing starts in {_OPEN_S:g} s."
+            )
             time.sleep(_OPEN_S)
         poller, listeners = zmq.Poller(), {}
         for subscriber in range(load.subscribers):

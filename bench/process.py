@@ -22,7 +22,9 @@ _START_S = 180  # The first start compiles the kernels.
 def monitor_process(case: Path, service: "ServeProcess") -> Iterator[str]:
     """A real `undertow monitor` for this service. Yields its address."""
     options = "--state", service.about["state"], "--bulk", service.about["bulk"], "--port", "0"
-    with subprocess.Popen([sys.executable, "-m", "undertow", "monitor", case, *options], stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        [sys.executable, "-m", "undertow", "monitor", case, *options], stdout=subprocess.PIPE, text=True
+    ) as process:
         try:
             if not (process.stdout and (line := process.stdout.readline())):
                 raise UndertowError("The monitor did not start; its message is above.")

@@ -23,13 +23,16 @@ def _delay_ms(camera: str, times_s: Array, ranges_mm: Array, trace: Trace) -> fl
     inside = (times_s - _DELAYS_S[-1] >= known_s[0]) & (times_s - _DELAYS_S[0] <= known_s[-1])
     if inside.sum() < 60:
         raise UndertowError(
-            f"The trace covers under 60 frames of camera {camera!r}. Its times must be Unix seconds, on the cameras' clock."
+            f"The trace covers under 60 frames of camera {camera!r}. Its times must be Unix seconds, "
+            "on the cameras' clock."
         )
     # The main way in which the picture changes is some function of the phantom's position, whatever its shape.
     times_s, seen = times_s[inside], ranges_mm[inside][:, np.isfinite(ranges_mm[inside]).mean(axis=0) > 0.8]
     seen = np.nan_to_num(np.clip(seen - np.nanmedian(seen, axis=0), -40, 40))
     seen /= np.diff(seen, 2, axis=0).std(axis=0) + 0.1  # Cells on an edge flicker.
-    signal = np.linalg.svd(seen - seen.mean(axis=0), full_matrices=False)[0][:, 0] if seen.size else np.zeros(len(times_s))
+    signal = (
+        np.linalg.svd(seen - seen.mean(axis=0), full_matrices=False)[0][:, 0] if seen.size else np.zeros(len(times_s))
+    )
     values = trace.values[first] - trace.values.mean(axis=0)
     motion = CubicSpline(known_s, values @ np.linalg.svd(values, full_matrices=False)[2][0])
     # A curve rather than a line, since what the phantom hides and reveals is not in proportion to its motion.
@@ -37,7 +40,11 @@ def _delay_ms(camera: str, times_s: Array, ranges_mm: Array, trace: Trace) -> fl
     misfits = np.array([np.mean((model @ np.linalg.lstsq(model, signal)[0] - signal) ** 2) for model in models])
     best = int(misfits.argmin())
     plausible = _DELAYS_S[misfits <= misfits[best] * (1 + 4 / len(signal))]
-    if misfits[best] >= 0.1 * signal.var() or best in (0, len(misfits) - 1) or np.ptp(plausible) * 500 > _WORST_DOUBT_MS:
+    if (
+        misfits[best] >= 0.1 * signal.var()
+        or best in (0, len(misfits) - 1)
+        or np.ptp(plausible) * 500 > _WORST_DOUBT_MS
+    ):
         raise UndertowError(
             f"Camera {camera!r} does not follow the trace closely enough to be timed. "
             "Move the phantom up and down by 20 mm or more, for at least 10 s, with a period of 2 to 5 s."
@@ -65,4 +72,7 @@ def measure_delays(clouds: Iterable[Cloud], trace: Trace, room: Room) -> dict[st
         samples[cloud.camera].append(np.append(cloud.t_capture_us / 1e6, ranges_mm))
     if not samples:
         raise UndertowError("The capture holds no clouds. Make one with `undertow capture`.")
-    return {camera: _delay_ms(camera, np.array(rows)[:, 0], np.array(rows)[:, 1:], trace) for camera, rows in samples.items()}
+    return {
+        camera: _delay_ms(camera, np.array(rows)[:, 0], np.array(rows)[:, 1:], trace)
+        for camera, rows in samples.items()
+    }

@@ -103,12 +103,20 @@ def locate(camera: str, points: Array, phantom: Phantom) -> Fit:
     fit = refine(_near(points, trials[0][1], phantom), phantom, trials[0][1], (5, 5, 5)) if trials else None
     if fit and fit.agrees.sum() > 1000 and fit.agrees.mean() > 0.6 and not fit.certain:
         raise UndertowError(
-            f"The fit of camera {camera!r} is ambiguous: it could be off by {fit.doubt_mm:.2g} mm and {fit.doubt_deg:.2g}°. "
+            f"The fit of camera {camera!r} is ambiguous: it could be off by {fit.doubt_mm:.2g} mm and "
+            f"{fit.doubt_deg:.2g}°. "
             "Use a larger phantom without symmetry, or capture for longer."
         )
-    if not fit or not fit.certain or fit.agrees.sum() < 300 or fit.agrees.mean() < 0.6 or (fit.misses_mm > _AGREE_MM).mean() > 0.04:
+    if (
+        not fit
+        or not fit.certain
+        or fit.agrees.sum() < 300
+        or fit.agrees.mean() < 0.6
+        or (fit.misses_mm > _AGREE_MM).mean() > 0.04
+    ):
         raise UndertowError(
-            f"Camera {camera!r} does not show this phantom. Check the phantom's file and the camera's units, and clear the view."
+            f"Camera {camera!r} does not show this phantom. Check the phantom's file and the camera's units, "
+            "and clear the view."
         )
     if fit.rms_mm > _WORST_RMS_MM or _warped_mm(fit) > 0.6:
         raise UndertowError(
@@ -118,7 +126,8 @@ def locate(camera: str, points: Array, phantom: Phantom) -> Fit:
     rivals = [pose for score, pose in trials if score > _RIVAL_SHARE * trials[0][0]]
     if any(max(difference(pose, fit.room_from_camera)) > 3 for pose in rivals):
         raise UndertowError(
-            f"The fit of camera {camera!r} is ambiguous: the phantom looks the same from several poses. Use one without symmetry."
+            f"The fit of camera {camera!r} is ambiguous: the phantom looks the same from several poses. "
+            "Use one without symmetry."
         )
     return fit
 

@@ -30,7 +30,7 @@ def scene_of(meshes: Iterable[Any]) -> Any:
 
 
 def cast(scene: Any, pose: Array, directions: Array) -> tuple[Array, Array]:
-    """For rays from a camera at `pose`: the multiple of each direction at which it hits (or infinity), and the normal there."""
+    """For rays from a camera at `pose`: the multiple of each at which it hits (or infinity), and the normal."""
     rays = np.hstack([np.broadcast_to(pose[:3, 3], directions.shape), directions @ pose[:3, :3].T])
     hits = scene.cast_rays(o3d.core.Tensor(rays.astype(np.float32)))
     return hits["t_hit"].numpy().astype(float), hits["primitive_normals"].numpy().astype(float)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
@@ -10,7 +11,7 @@ from calibration.fit import Fit
 from calibration.qa import Check, Day
 from tracker.files import staged
 
-_AS_TEXT = {"text.parse_math": False}  # Cameras' names are the user's.
+_AS_TEXT: Any = {"text.parse_math": False}  # Cameras' names are the user's.
 
 
 def _save(figure: Figure, path: Path) -> None:

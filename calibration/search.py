@@ -10,7 +10,6 @@ from scipy.spatial.transform import Rotation
 
 from calibration.open3d_loader import o3d
 from calibration.phantom import Phantom, cast
-
 from tracker.geometry.grid import Array
 
 _MOST_BALLS = 14
@@ -35,7 +34,8 @@ def _find_balls(points: Array, radius_mm: float) -> Array:
     cloud.orient_normals_towards_camera_location(np.zeros(3))
     votes = np.asarray(cloud.points) - radius_mm * np.asarray(cloud.normals)
     tree = KDTree(votes)
-    support, balls = tree.query_ball_point(votes, radius_mm / 4, return_length=True), []
+    support = tree.query_ball_point(votes, radius_mm / 4, return_length=True)
+    balls: list[Array] = []
     while len(balls) < _MOST_BALLS and support.max() >= 20:
         peak = votes[support.argmax()]
         balls.append(votes[tree.query_ball_point(peak, radius_mm / 4)].mean(axis=0))
@@ -67,7 +67,7 @@ def _parts(points: Array, reach_mm: float) -> list[Array]:
     step_mm = reach_mm / 25
     cloud = _cloud(points).voxel_down_sample(step_mm)
     o3d.utility.random.seed(0)
-    kept = []
+    kept: list[Array] = []
     while len(cloud.points) > 50 and len(kept) < 12:
         _, on_plane = cloud.segment_plane(4.0, 3, 300)
         plane, cloud = np.asarray(cloud.select_by_index(on_plane).points), cloud.select_by_index(on_plane, invert=True)

@@ -47,7 +47,9 @@ class OnnxEngine:
     def load(self, reference: Floats) -> Predict:
         # A real-time frame is too short to gain from a pool, and the other cores are the warp's.
         threads = int(self.model.manifest.design.preset == "realtime")
-        session = open_session(self.model.folder / FRAME_GRAPHS[self.precision], threads, self.device == "cuda", replayed=True)
+        session = open_session(
+            self.model.folder / FRAME_GRAPHS[self.precision], threads, self.device == "cuda", replayed=True
+        )
         shape = reference.shape[1:]
         arrays = reference_context(self.model, reference) | {"mask": np.zeros((1, 1, *shape), np.float32)}
         # A CUDA graph replays fixed addresses, so these buffers are bound once and then refilled.

@@ -37,7 +37,9 @@ class OrganModel:
             self.manifest = msgspec.json.decode((self.folder / MANIFEST).read_bytes(), type=OrganManifest)
             self.hash = hashlib.sha256((self.folder / GRAPH).read_bytes()).hexdigest()[:16]
         except (OSError, msgspec.DecodeError) as error:
-            raise EngineError(f"{self.folder} is not an organ model ({error}). Make one with `undertow export`.") from error
+            raise EngineError(
+                f"{self.folder} is not an organ model ({error}). Make one with `undertow export`."
+            ) from error
         if self.manifest.version != MODEL_VERSION:
             raise EngineError(f"{self.folder} has model version {self.manifest.version}. Upgrade Undertow.")
         self.on_cpu = engine == "onnx-cpu"

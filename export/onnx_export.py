@@ -106,7 +106,8 @@ def write_model(trained: dict[str, Tensor], design: Design, trained_on: str, out
             parity_mm[precision] = off_mm = float(np.linalg.norm(found - truth, axis=-1).max())
             if not off_mm <= PARITY_MM[precision]:
                 raise UndertowError(
-                    f"In {precision}, ONNX Runtime differs from PyTorch by {off_mm:.3g} mm, over {PARITY_MM[precision]} mm, "
+                    f"In {precision}, ONNX Runtime differs from PyTorch by {off_mm:.3g} mm, "
+                    f"over {PARITY_MM[precision]} mm, "
                     "so nothing was written. Upgrade both, and check that training converged."
                 )
         probe_reference, probe_mask = probe(design)
@@ -133,7 +134,9 @@ def _write_organ_model(weights: dict[str, Tensor], design: Design, trained_on: s
         found = organ_model.OrganModel(draft).predict(*(values.numpy() for values in inputs.values()))
         parity = float(np.abs(found - _Probabilities(network)(*inputs.values()).numpy()).max())
         if not parity < 1e-3:
-            raise UndertowError(f"ONNX Runtime differs from PyTorch by {parity:.2g}, so nothing was written. Upgrade both.")
+            raise UndertowError(
+                f"ONNX Runtime differs from PyTorch by {parity:.2g}, so nothing was written. Upgrade both."
+            )
         organ_model.write_manifest(msgspec.structs.replace(manifest, parity=parity), draft)
     return parity
 

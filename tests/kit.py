@@ -1,9 +1,12 @@
 """What many tests need: the command line, DICOM files, and a treatment room on a simulated clock."""
 
 import json
+import os
+import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -35,6 +38,18 @@ def undertow(*arguments, fails=None):
     if fails:
         assert fails in done.stderr and "Unexpected" not in done.stderr, done.stderr
     return json.loads(done.stdout) if "--json" in arguments and not fails else done
+
+
+def run_page(page, folder):
+    """Run a page's `sh` blocks as one script."""
+    script = "\n".join(re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL))
+    prelude = "set -e; trap 'kill $(jobs -p) 2>/dev/null || true' EXIT\n"
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    done = subprocess.run(
+        ["bash", "-c", prelude + script], cwd=folder, env=env, capture_output=True, text=True, timeout=300
+    )
+    assert done.returncode == 0, done.stderr
+    return done
 
 
 def save(path, kind, modality, **tags):

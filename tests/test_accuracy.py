@@ -50,7 +50,9 @@ def test_popi_from_one_ct_and_from_its_4d_ct(data):
         and mean(fitted, "undertow", "landmark_mm") < 1.6
     )
     at_inhale = {(s["method"], s["percent"]): s["metrics"]["rmse_hu"] for s in alone["scores"]}
-    assert all(max(at_inhale["DIR-Tissue", p], at_inhale["undertow", p]) < at_inhale["no motion", p] for p in (0, 10, 20))
+    assert all(
+        max(at_inhale["DIR-Tissue", p], at_inhale["undertow", p]) < at_inhale["no motion", p] for p in (0, 10, 20)
+    )
     assert all(honest(results) and not results["counts"]["undertow"]["folded_voxels"] for results in (alone, fitted))
 
 

@@ -1,5 +1,4 @@
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -12,7 +11,6 @@ import SimpleITK as sitk
 import trimesh
 
 from bench.rooms import SPHERE_MM, SPHERES_MM, blocks, calibrate_rooms
-from tracker.patient.itk_images import itk_image
 from calibration.delay import measure_delays
 from calibration.fit import difference, locate
 from calibration.phantom import Phantom, read_phantom, spheres
@@ -22,6 +20,7 @@ from tracker.errors import UndertowError
 from tracker.gating.traces import Trace
 from tracker.geometry.grid import Grid
 from tracker.geometry.room import Placement, Room, read_room
+from tracker.patient.itk_images import itk_image
 
 ROOT = Path(__file__).parents[1]
 POSE = random_pose(np.random.default_rng(1))
@@ -37,9 +36,15 @@ def test_a_phantom_can_be_given_by_its_ct(tmp_path):
     balls = [((0, 0, 0), 75), ((85, 20, 40), 50), ((-30, -45, 90), 40), ((-70, 20, -60), 55)]  # In patient space.
     grid = Grid.spanning((-150, -110, -130), (150, 100, 145), 2.0)
     outside_mm = np.min([np.linalg.norm(grid.points() - centre, axis=-1) - radius for centre, radius in balls], axis=0)
-    sitk.WriteImage(itk_image((-1000 * np.clip(0.5 + outside_mm / 4, 0, 1)).astype(np.int16), grid), tmp_path / "ct.nii.gz")
-    true = trimesh.util.concatenate([trimesh.creation.icosphere(4, r).apply_translation((x - 5, z - 10, -y)) for (x, y, z), r in balls])
-    fit = locate("a", SimulatedRoom(Phantom(true)).capture(POSE), read_phantom(tmp_path / "ct.nii.gz", isocenter_mm=(5, 0, 10)))
+    sitk.WriteImage(
+        itk_image((-1000 * np.clip(0.5 + outside_mm / 4, 0, 1)).astype(np.int16), grid), tmp_path / "ct.nii.gz"
+    )
+    true = trimesh.util.concatenate(
+        [trimesh.creation.icosphere(4, r).apply_translation((x - 5, z - 10, -y)) for (x, y, z), r in balls]
+    )
+    fit = locate(
+        "a", SimulatedRoom(Phantom(true)).capture(POSE), read_phantom(tmp_path / "ct.nii.gz", isocenter_mm=(5, 0, 10))
+    )
     assert np.all(np.less(difference(fit.room_from_camera, POSE), (0.3, 0.15)))
 
 
@@ -68,7 +73,10 @@ def test_ambiguous_and_poor_fits_are_refused(shown, named, scale, message):
 def test_a_trace_that_the_camera_did_not_see_gives_no_delay():
     room, times_s = Room(1, {"a": Placement(POSE.tolist())}), 1.8e9 + np.arange(-1, 7, 0.01)
     clouds = list(SimulatedRoom(blocks(), width=80).moving({"a": POSE}, iter(times_s[100:-100:5]), 0))
-    for trace, message in ((Trace(times_s, np.sin(7 * times_s)[:, None], []), "does not follow"), (Trace(times_s - 1.8e9, platform_mm(times_s)[:, None], []), "Unix")):
+    for trace, message in (
+        (Trace(times_s, np.sin(7 * times_s)[:, None], []), "does not follow"),
+        (Trace(times_s - 1.8e9, platform_mm(times_s)[:, None], []), "Unix"),
+    ):
         with pytest.raises(UndertowError, match=message):
             measure_delays(clouds, trace, room)
 
@@ -84,21 +92,36 @@ def test_qa_passes_then_fails_a_bumped_camera_and_keeps_both(tmp_path):
         phantom = "--phantom", ROOT / "examples" / "spheres.csv", "--sphere-mm", 50, "--units", "m"
         return *(f"{name}={tmp_path / f'{n}.ply'}" for n, name in enumerate(poses)), *phantom
 
-    room.write_text("# Ours.\nversion = 1\n[cameras.b]\nroom_from_camera = [[1,0,0,0],[0,1,0,0],[0,0,1,0],[0,0,0,1]]\ndelay_ms = 7\n")
+    room.write_text(
+        "# Ours.\nversion = 1\n[cameras.b]\n"
+        "room_from_camera = [[1,0,0,0],[0,1,0,0],[0,0,1,0],[0,0,0,1]]\ndelay_ms = 7\n"
+    )
     kit.undertow("calibrate", *sources(0), "--out", room, fails="--overwrite")
     kit.undertow("calibrate", *sources(0), "--out", room, "--overwrite")
     written = tomllib.loads(room.read_text())["cameras"]["b"]
-    assert room.read_text().startswith("# Ours.") and written["delay_ms"] == 7 and written["calibrated"].year and 0.8 < written["residual_rms_mm"] < 1.2
+    assert (
+        room.read_text().startswith("# Ours.")
+        and written["delay_ms"] == 7
+        and written["calibrated"].year
+        and 0.8 < written["residual_rms_mm"] < 1.2
+    )
     assert kit.undertow("qa", *sources(0), "--room", room, "--json")["passed"]
     failed = kit.undertow("qa", *sources(1.5), "--room", room, fails="QA failed").stdout
-    assert [line.split()[-1] for line in failed.splitlines() if re.search(r" (pass|FAIL) ", line)] == ["pass", "FAIL", "FAIL"]
+    assert [line.split()[-1] for line in failed.splitlines() if re.search(r" (pass|FAIL) ", line)] == [
+        "pass",
+        "FAIL",
+        "FAIL",
+    ]
     assert len((tmp_path / "room-qa.jsonl").read_text().splitlines()) == 2 and (tmp_path / "room-qa-trend.png").exists()
 
 
 def test_missing_system_libraries_are_named(tmp_path):
     (tmp_path / "open3d.py").write_text("raise ImportError('libEGL.so.1: cannot open shared object file')")
     command = [sys.executable, "-m", "undertow", "calibrate", "a.mcap", "--phantom", "a.stl"]
-    assert "apt install libusb-1.0-0 libgl1 libegl1" in subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
+    assert (
+        "apt install libusb-1.0-0 libgl1 libegl1"
+        in subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
+    )
 
 
 def test_the_room_page_runs_from_top_to_bottom(tmp_path, planning):
@@ -106,10 +129,7 @@ def test_the_room_page_runs_from_top_to_bottom(tmp_path, planning):
     scan, (target,) = planning
     series = kit.write_ct(tmp_path / "export", scan, SeriesDescription="50%")
     kit.write_structures(tmp_path / "export" / "rs.dcm", {"GTV": [kit.square(target.position_mm, 8)]}, series)
-    script = "\n".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "room.md").read_text(), re.DOTALL))
-    prelude = f'set -e; trap "kill $(jobs -p) 2>/dev/null || true" EXIT; PATH={shlex.quote(str(Path(sys.executable).parent))}:$PATH\n'
-    done = subprocess.run(["bash", "-c", prelude + script], cwd=tmp_path, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stderr
+    done = kit.run_page(ROOT / "docs" / "room.md", tmp_path)
     true, found = read_room(tmp_path / "examples" / "simulated-room.toml"), read_room(tmp_path / "room.toml")
     for name, placed in true.cameras.items():
         assert max(difference(np.array(found.cameras[name].room_from_camera), np.array(placed.room_from_camera))) < 0.1

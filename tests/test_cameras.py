@@ -49,7 +49,9 @@ def test_a_real_depth_image_gives_its_sensors_cloud(data):
 @pytest.mark.parametrize(("dtype", "counts", "mm_per_count"), [(np.uint16, 4000, 0.25), (np.float32, 1.0, 1000)])
 def test_the_depth_unit_is_the_users_for_integers_and_floats(tmp_path, dtype, counts, mm_per_count):
     Image.fromarray(np.array([[counts, 0]], dtype)).save(tmp_path / "d.tiff")
-    assert np.allclose(DepthImages(2, 2, 1, 0, mm_per_count).read(tmp_path / "d.tiff"), [[-500, 0, 1000], [np.nan] * 3], equal_nan=True)
+    assert np.allclose(
+        DepthImages(2, 2, 1, 0, mm_per_count).read(tmp_path / "d.tiff"), [[-500, 0, 1000], [np.nan] * 3], equal_nan=True
+    )
 
 
 @pytest.mark.parametrize("suffix", CLOUD_SUFFIXES)
@@ -77,7 +79,9 @@ def test_folders_are_published_in_natural_order(tmp_path):
     files = published("files", tmp_path, "--units", "m")
     images = published("depth", tmp_path, "--intrinsics", 5, 5, 1, 1, "--mm-per-count", 1000)
     for clouds in (files, images):
-        assert [cloud.points[0, 2] * cloud.mm_per_unit for cloud in clouds] == [2000, 9000, 10_000] and clouds[0].camera == "left"
+        assert [cloud.points[0, 2] * cloud.mm_per_unit for cloud in clouds] == [2000, 9000, 10_000] and clouds[
+            0
+        ].camera == "left"
 
 
 def test_a_followed_folder_is_waited_for(tmp_path):
@@ -88,14 +92,18 @@ def test_a_followed_folder_is_waited_for(tmp_path):
     said = []
     threading.Timer(0.1, write).start()
     points, stamp_us = next(follow_folder(tmp_path / "late", CLOUD_SUFFIXES, read_cloud, said.append))
-    assert points.tolist() == [[1, 2, 3]] and said and stamp_us == (tmp_path / "late" / "a.xyz").stat().st_mtime_ns // 1000
+    assert (
+        points.tolist() == [[1, 2, 3]] and said and stamp_us == (tmp_path / "late" / "a.xyz").stat().st_mtime_ns // 1000
+    )
 
 
 def test_a_device_clock_that_wraps_and_drifts_becomes_unix_time():
     clock, rng = DeviceClock(), np.random.default_rng(0)
     for n in range(3000):
         true_us = 1_800_000_000_000_000 + n * 33_333
-        found_us = clock.unix_us(round(WRAP_US - 40e6 + n * 33_333 * 0.99995) % WRAP_US, true_us + round(rng.exponential(4000)))
+        found_us = clock.unix_us(
+            round(WRAP_US - 40e6 + n * 33_333 * 0.99995) % WRAP_US, true_us + round(rng.exponential(4000))
+        )
         assert n < 100 or abs(found_us - true_us) < 1000
 
 
@@ -120,8 +128,18 @@ class SoftwareCamera:
         for n in range(count):
             time.sleep(1 / 30)
             frame = rs.software_video_frame()
-            frame.pixels, frame.bpp, frame.stride, frame.depth_units, frame.profile = pixels, 2, 128, 0.00025, self.profile
-            frame.timestamp, frame.domain, frame.frame_number = (WRAP_US / 1000 - 100 + n * 1000 / 30) % (WRAP_US / 1000), rs.timestamp_domain.hardware_clock, n
+            frame.pixels, frame.bpp, frame.stride, frame.depth_units, frame.profile = (
+                pixels,
+                2,
+                128,
+                0.00025,
+                self.profile,
+            )
+            frame.timestamp, frame.domain, frame.frame_number = (
+                (WRAP_US / 1000 - 100 + n * 1000 / 30) % (WRAP_US / 1000),
+                rs.timestamp_domain.hardware_clock,
+                n,
+            )
             self.sensor.on_video_frame(frame)
 
 

@@ -130,7 +130,10 @@ def test_the_gate_follows_the_breath_without_chatter(case, engine):
     planned = case.manifest.targets[0].position_mm
     for state, time_s in zip(states, times, strict=True):
         assert state.gate == "hold" or np.linalg.norm(room.truth(time_s + 0.2) - planned) < 5
-    assert sum((a.gate, b.gate) == ("hold", "permit") for a, b in itertools.pairwise(states)) in (5, 6)  # Once a breath.
+    assert sum((a.gate, b.gate) == ("hold", "permit") for a, b in itertools.pairwise(states)) in (
+        5,
+        6,
+    )  # Once a breath.
     breathing = states[-1].breathing
     assert breathing.rate_per_min == pytest.approx(15, abs=0.3) and 0.25 < breathing.duty_cycle < 0.7
     assert min(breathing.phase_percent, 100 - breathing.phase_percent) < 4 and breathing.amplitude_mm > 2
@@ -193,7 +196,9 @@ def test_rigid_movement_is_told_from_breathing(case, engine, move, depth):
     assert np.allclose(after.movement.translation_mm, move[:3], atol=0.5 * slack) and np.allclose(
         after.movement.rotation_deg, move[3:], atol=0.2 * slack
     )
-    error_mm = np.linalg.norm(np.subtract(after.targets["GTV"].position_mm, before.targets["GTV"].position_mm) - move[:3])
+    error_mm = np.linalg.norm(
+        np.subtract(after.targets["GTV"].position_mm, before.targets["GTV"].position_mm) - move[:3]
+    )
     assert error_mm < (after.targets["GTV"].radius95_mm if depth else 1.1)
 
 

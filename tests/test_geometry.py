@@ -3,7 +3,6 @@ import pytest
 import SimpleITK as sitk
 from scipy.spatial.transform import Rotation
 
-from tracker.patient.itk_images import itk_image
 from bench.yardstick import itk_transform, itk_warp
 from tracker.errors import UndertowError
 from tracker.geometry.grid import Grid, resample
@@ -11,6 +10,7 @@ from tracker.geometry.rigid import Rigid
 from tracker.geometry.room import patient_from_room, read_room, transform
 from tracker.geometry.sampling import solve_inverse
 from tracker.motion.warp import Warper
+from tracker.patient.itk_images import itk_image
 from tracker.patient.scan import Scan
 
 

@@ -17,7 +17,10 @@ from selenium.webdriver.support.wait import WebDriverWait
 from bench.faults import Rig
 from bench.process import ServeProcess, monitor_process
 
-QUIET = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+QUIET = (
+    "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
+    "--disable-component-update --disable-sync"
+)
 
 
 @contextmanager
@@ -35,7 +38,12 @@ def browser(width=1500, height=900):
 
 @contextmanager
 def running(*arguments):
-    with subprocess.Popen([sys.executable, "-m", "undertow", *map(str, arguments)], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+    with subprocess.Popen(
+        [sys.executable, "-m", "undertow", *map(str, arguments)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    ) as process:
         try:
             yield process
         finally:
@@ -68,7 +76,11 @@ def test_the_demos_page_moves_switches_and_holds_when_the_service_dies():
         next(child for child in psutil.Process(demo.pid).children() if "serve" in child.cmdline()).kill()
         shows("words", "silent")
         assert "HOLD" in page.find_element("id", "gate").text and not page.find_element("id", "Sagittal").is_displayed()
-        next(child for child in psutil.Process(demo.pid).children() if child.status() != "zombie" and "monitor" in child.cmdline()).kill()
+        next(
+            child
+            for child in psutil.Process(demo.pid).children()
+            if child.status() != "zombie" and "monitor" in child.cmdline()
+        ).kill()
         shows("words", "not answering")
 
 
@@ -83,14 +95,18 @@ def test_other_sites_cannot_read_the_monitor_and_nobody_can_write(case_path):
             return response.status
 
         assert [status("/"), status("/state"), status("/pictures?x")] == [200] * 3
-        assert [status("/state", Host="elsewhere.example"), status("/pictures", Sec_Fetch_Site="cross-site")] == [403] * 2
+        assert [status("/state", Host="elsewhere.example"), status("/pictures", Sec_Fetch_Site="cross-site")] == [
+            403
+        ] * 2
         assert [status("/../feed.py"), status("/state", "POST")] == [404, 501]
 
 
 def test_slicer_gets_the_volume_and_the_target_in_ras(case_path, case):
     with ExitStack() as stack:
         rig = Rig(stack, case_path, 15_000)
-        bridge = stack.enter_context(running("slicer", "--state", rig.service.about["state"], "--bulk", rig.service.about["bulk"], "--port", 0))
+        bridge = stack.enter_context(
+            running("slicer", "--state", rig.service.about["state"], "--bulk", rig.service.about["bulk"], "--port", 0)
+        )
         client = pyigtl.OpenIGTLinkClient("127.0.0.1", int(bridge.stdout.readline().rpartition(":")[2]))
         stack.callback(client.stop)
         got, ends = {}, time.monotonic() + 60

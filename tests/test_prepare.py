@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
-from tracker.patient.itk_images import itk_image
 from tests import kit
 from tracker.errors import UndertowError
 from tracker.geometry.grid import Grid
@@ -12,6 +11,7 @@ from tracker.geometry.sampling import sample
 from tracker.patient import dicom
 from tracker.patient.body import outline
 from tracker.patient.case import load_case
+from tracker.patient.itk_images import itk_image
 from tracker.patient.points import read_points
 from tracker.patient.scan import Scan, read_image, stack
 from tracker.patient.study import find_study

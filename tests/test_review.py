@@ -29,7 +29,9 @@ PLAN = [kit.item(ReferencedSOPClassUID=pydicom.uid.RTPlanStorage, ReferencedSOPI
 
 
 def write_dose(path, grid, values, **tags):
-    like = kit.item(PatientID="P1", StudyInstanceUID=kit.STUDY, FrameOfReferenceUID=kit.FRAME, ReferencedRTPlanSequence=PLAN)
+    like = kit.item(
+        PatientID="P1", StudyInstanceUID=kit.STUDY, FrameOfReferenceUID=kit.FRAME, ReferencedRTPlanSequence=PLAN
+    )
     like.update({"DoseUnits": "GY", "DoseType": "PHYSICAL", "DoseSummationType": "PLAN"} | tags)
     dicom_out.write_dose(values, grid, like, "", path)
 
@@ -58,14 +60,20 @@ def test_dvh_of_a_holed_box_in_a_gradient(pair, tmp_path):
     expected = {"Dmin": 48.5, "Dmax": 51.5, "Dmean": 50, "D95": 48.65, "D2": 51.44, "D6cc": 50.75, "HI": 2.88 / 50}
     assert {name: rows[NAME][name] for name in expected} == pytest.approx(expected, abs=0.02)
     assert rows[NAME]["volume_cc"] == pytest.approx(24, rel=0.005)
-    assert rows[NAME]["V50.5Gy"] == pytest.approx(100 / 3, abs=0.5) and rows[NAME]["D99cc"] is None and not rows[NAME]["notes"]
+    assert (
+        rows[NAME]["V50.5Gy"] == pytest.approx(100 / 3, abs=0.5)
+        and rows[NAME]["D99cc"] is None
+        and not rows[NAME]["notes"]
+    )
     assert rows[NAME]["CI"] == pytest.approx(4**2 / (24 * 8.4 * 8.4 * 3.2), rel=0.05)
     assert rows["Edge"]["volume_cc"] == pytest.approx(1.728) and "outside the dose grid" in rows["Edge"]["notes"][0]
     with (tmp_path / "t.csv").open(encoding="utf-8-sig") as file:
         assert list(csv.reader(file))[1][0] == f"'{NAME}"
 
 
-@pytest.mark.parametrize(("tags", "note"), [({"DoseSummationType": "BEAM"}, "one beam"), ({"DoseUnits": "RELATIVE"}, "relative")])
+@pytest.mark.parametrize(
+    ("tags", "note"), [({"DoseSummationType": "BEAM"}, "one beam"), ({"DoseUnits": "RELATIVE"}, "relative")]
+)
 def test_a_partial_or_relative_dose_is_said_to_be_so(pair, tags, note):
     dose = read_dose(pair[1])
     write_dose(pair[1], dose.grid, dose.values, **tags)
@@ -93,14 +101,23 @@ def test_plans_are_compared_over_a_cohort(pair, tmp_path):
     for n in range(1, 7):
         write_dose(tmp_path / f"{n}.dcm", dose.grid, dose.values + n)
         files += [*pair, pair[0], tmp_path / f"{n}.dcm"]
-    row = next(row for row in kit.undertow("compare-dvh", *files, "--json") if (row["structure"], row["metric"]) == (NAME, "Dmean"))
+    row = next(
+        row
+        for row in kit.undertow("compare-dvh", *files, "--json")
+        if (row["structure"], row["metric"]) == (NAME, "Dmean")
+    )
     assert row["mean_b"] - row["mean_a"] == pytest.approx(3.5, abs=0.01) and row["p_value"] == pytest.approx(2 / 2**6)
 
 
 def test_nelms_and_eclipse(data):
     assert exactness(data / "nelms-dvh", with_rival=False)[0].within_3_percent >= 95
-    structures, dose = dvh_tables.read_pair(data / "eclipse-breast" / "rtss.dcm", data / "eclipse-breast" / "rtdose.dcm")
-    names = {roi.ROINumber: roi.ROIName for roi in pydicom.dcmread(data / "eclipse-breast" / "rtss.dcm", force=True).StructureSetROISequence}
+    structures, dose = dvh_tables.read_pair(
+        data / "eclipse-breast" / "rtss.dcm", data / "eclipse-breast" / "rtdose.dcm"
+    )
+    names = {
+        roi.ROINumber: roi.ROIName
+        for roi in pydicom.dcmread(data / "eclipse-breast" / "rtss.dcm", force=True).StructureSetROISequence
+    }
     ours = dvh_tables.dvhs_of(structures, dose)
     for stored in dose.header.DVHSequence:
         widths, volumes = np.array(stored.DVHData, float).reshape(-1, 2).T
@@ -124,14 +141,22 @@ def fraction(planning, engine, tmp_path_factory):
     """An export, its case, and a recording of four breaths with a wide window and one blocked view."""
     root, (scan, (target,)) = tmp_path_factory.mktemp("fraction"), planning
     series = kit.write_ct(root / "export", scan, SeriesDescription="50%")
-    centre = (*target.position_mm[:2], scan.grid.axes()[2][np.abs(scan.grid.axes()[2] - target.position_mm[2]).argmin()] + 1.5)
+    centre = (
+        *target.position_mm[:2],
+        scan.grid.axes()[2][np.abs(scan.grid.axes()[2] - target.position_mm[2]).argmin()] + 1.5,
+    )
     kit.write_structures(root / "export" / "rs.dcm", {NAME: box(centre, 9)}, series)
     grid = Grid.spanning(np.subtract(centre, 60), np.add(centre, 60), 4.0)
     write_dose(root / "export" / "rd.dcm", grid, ramp(grid))
     case = prepare(root / "export", root / "case", Request(targets=[NAME]))
     room = kit.Treatment(case, engine, kit.regular, gate__window_mm=60)
     settings = room.supervisor.step.settings
-    recorder, states = Recorder(root / "f.mcap", Preamble(RECORDING_VERSION, "r", case.hash, engine.model.hash, "onnx-cpu", settings, None)), []
+    recorder, states = (
+        Recorder(
+            root / "f.mcap", Preamble(RECORDING_VERSION, "r", case.hash, engine.model.hash, "onnx-cpu", settings, None)
+        ),
+        [],
+    )
     for n in range(16 * 30):
         cloud = room.cloud()
         cloud = replace(cloud, points=cloud.points[:0]) if 240 <= n < 246 else cloud
@@ -140,7 +165,9 @@ def fraction(planning, engine, tmp_path_factory):
         recorder.add_event(cloud, room.now_us, outcome.state, outcome.frame and outcome.frame.motion())
         states.append(outcome.state)
     recorder.close()
-    kit.undertow("synthesize", root / "case", root / "f.mcap", "--planning", root / "export", "--count", 4, "--out", root / "4d")
+    kit.undertow(
+        "synthesize", root / "case", root / "f.mcap", "--planning", root / "export", "--count", 4, "--out", root / "4d"
+    )
     permitted_mm = np.mean([state.targets[NAME].displacement_mm for state in states if state.gate == "permit"], axis=0)
     return root, states, permitted_mm
 
@@ -150,14 +177,20 @@ def test_the_synthesized_4d_ct_is_consistent(fraction):
     case, inhale = load_case(root / "case"), root / "4d" / "phase-00"
     study, made = find_study(inhale / "dicom"), sitk.ReadImage(inhale / "ct.nii")
     assert study.reference.phase_percent == 0 and study.reference.series.headers[0].ImageType[0] == "DERIVED"
-    assert np.array_equal(study.reference.read().hu, sitk.GetArrayFromImage(made)) and made.GetSize()[::-1] == case.manifest.ct_grid.shape
+    assert (
+        np.array_equal(study.reference.read().hu, sitk.GetArrayFromImage(made))
+        and made.GetSize()[::-1] == case.manifest.ct_grid.shape
+    )
     field = sitk.DisplacementFieldTransform(sitk.ReadImage(inhale / "dvf.mha", sitk.sitkVectorFloat64))
     oracle = sitk.Resample(itk_image(case.arrays["ct"], case.manifest.ct_grid), made, field, sitk.sitkLinear, -1000)
     assert np.abs(sitk.GetArrayFromImage(oracle - made))[3:-3, 1:-1, 1:-1].max() <= 1
     moved, planned = study.structures[0].centre_mm(), case.manifest.targets[0].position_mm
     assert np.allclose(field.TransformPoint(moved), planned, atol=0.6) and moved[2] < planned[2] - 3
     phases = np.array([sitk.GetArrayFromImage(sitk.ReadImage(path)) for path in root.glob("4d/phase-*/ct.nii")])
-    mip, average, itv = (sitk.GetArrayFromImage(sitk.ReadImage(root / "4d" / name)) for name in ("mip/ct.nii", "average/ct.nii", "itv.nii.gz"))
+    mip, average, itv = (
+        sitk.GetArrayFromImage(sitk.ReadImage(root / "4d" / name))
+        for name in ("mip/ct.nii", "average/ct.nii", "itv.nii.gz")
+    )
     assert np.array_equal(mip, phases.max(axis=0)) and np.abs(average - phases.mean(axis=0)).max() <= 0.5
     assert 1.15 < itv.sum() * 27 / 18**3 < 2.5
     beam_s = sum(phase["beam_s"] for phase in json.loads((root / "4d" / "synthesis.json").read_text())["phases"])
@@ -166,23 +199,44 @@ def test_the_synthesized_4d_ct_is_consistent(fraction):
 
 def test_dose_from_the_plan_and_from_phases(fraction, tmp_path):
     root, _, permitted_mm = fraction
-    options = "--planning", root / "export", "--metric", f"{NAME}:Dmean", "--overwrite", "--out", root / "delivered.dcm", "--json"
+    options = (
+        "--planning",
+        root / "export",
+        "--metric",
+        f"{NAME}:Dmean",
+        "--overwrite",
+        "--out",
+        root / "delivered.dcm",
+        "--json",
+    )
     found = kit.undertow("dose", root / "case", root / "f.mcap", root / "f.mcap", *options)
     mean = found["figures"][-1]
-    assert "approximation" in found["notes"][0] and mean["delivered"] - mean["planned"] == pytest.approx(0.1 * permitted_mm[2], abs=0.02)
-    assert kit.undertow("dvh", root / "export" / "rs.dcm", root / "delivered.dcm", "--json")[NAME]["Dmean"] == pytest.approx(mean["delivered"])
+    assert "approximation" in found["notes"][0] and mean["delivered"] - mean["planned"] == pytest.approx(
+        0.1 * permitted_mm[2], abs=0.02
+    )
+    assert kit.undertow("dvh", root / "export" / "rs.dcm", root / "delivered.dcm", "--json")[NAME][
+        "Dmean"
+    ] == pytest.approx(mean["delivered"])
     phases = shutil.copytree(root / "4d", tmp_path / "4d")
     kit.undertow("dose", root / "case", phases, *options, fails="save the dose as")
     for folder in phases.glob("phase-*"):
         shutil.copy(root / "export" / "rd.dcm", folder / "dose.dcm")
     share = kit.undertow("dose", root / "case", phases, "--of", 5, *options)["figures"][-1]
-    assert 5 * share["delivered"] == pytest.approx(mean["delivered"], abs=0.06) and 5 * share["planned"] == pytest.approx(mean["planned"])
+    assert 5 * share["delivered"] == pytest.approx(mean["delivered"], abs=0.06) and 5 * share[
+        "planned"
+    ] == pytest.approx(mean["planned"])
 
 
 def test_written_dicom_passes_dciodvfy(fraction, tmp_path):
     phase, dose = fraction[0] / "4d" / "phase-00" / "dicom", read_dose(fraction[0] / "export" / "rd.dcm")
     dicom_out.write_dose(dose.values, dose.grid, dose.header, "An approximation", tmp_path / "rd.dcm")
-    for path in (phase / "CT.0001.dcm", phase / "RS.dcm", phase / "REG.dcm", fraction[0] / "4d" / "average" / "dicom" / "RS.dcm", tmp_path / "rd.dcm"):
+    for path in (
+        phase / "CT.0001.dcm",
+        phase / "RS.dcm",
+        phase / "REG.dcm",
+        fraction[0] / "4d" / "average" / "dicom" / "RS.dcm",
+        tmp_path / "rd.dcm",
+    ):
         assert not kit.dicom_errors(path)
 
 
@@ -190,15 +244,38 @@ def test_plastimatch_agrees_on_the_registrations_direction(fraction, tmp_path):
     """It cannot read a registration object. So it applies the field, and then writes its own object for it."""
     phase, case = fraction[0] / "4d" / "phase-00", load_case(fraction[0] / "case")
     sitk.WriteImage(itk_image(case.arrays["ct"], case.manifest.ct_grid), planning := tmp_path / "planning.mha")
-    kit.program("plastimatch", "convert", "--input", planning, "--xf", phase / "dvf.mha", "--fixed", planning, "--default-value", -1000, "--output-img", tmp_path / "warped.mha")
-    warped, made = (sitk.GetArrayFromImage(sitk.ReadImage(path))[3:-3] for path in (tmp_path / "warped.mha", phase / "ct.nii"))
+    kit.program(
+        "plastimatch",
+        "convert",
+        "--input",
+        planning,
+        "--xf",
+        phase / "dvf.mha",
+        "--fixed",
+        planning,
+        "--default-value",
+        -1000,
+        "--output-img",
+        tmp_path / "warped.mha",
+    )
+    warped, made = (
+        sitk.GetArrayFromImage(sitk.ReadImage(path))[3:-3] for path in (tmp_path / "warped.mha", phase / "ct.nii")
+    )
     assert np.abs(warped - made).mean() < 0.1 * np.abs(case.arrays["ct"][3:-3] - made).mean()
 
     images = "--fixed-rcs", phase / "dicom", "--moving-rcs", fraction[0] / "export"
-    kit.program("plastimatch", "xf-convert", "--input", phase / "dvf.mha", *images, "--output-dicom", tmp_path / "theirs")
-    theirs, ours = (pydicom.dcmread(path).DeformableRegistrationSequence[0].DeformableRegistrationGridSequence[0] for path in (next(tmp_path.glob("theirs/**/dro*.dcm")), phase / "dicom" / "REG.dcm"))
+    kit.program(
+        "plastimatch", "xf-convert", "--input", phase / "dvf.mha", *images, "--output-dicom", tmp_path / "theirs"
+    )
+    theirs, ours = (
+        pydicom.dcmread(path).DeformableRegistrationSequence[0].DeformableRegistrationGridSequence[0]
+        for path in (next(tmp_path.glob("theirs/**/dro*.dcm")), phase / "dicom" / "REG.dcm")
+    )
     assert np.array_equal(np.frombuffer(ours.VectorGridData, "<f4"), np.frombuffer(theirs.VectorGridData, "<f4"))
-    assert all(np.allclose(ours[k].value, theirs[k].value, atol=1e-3) for k in ("ImagePositionPatient", "ImageOrientationPatient", "GridDimensions", "GridResolution"))
+    assert all(
+        np.allclose(ours[k].value, theirs[k].value, atol=1e-3)
+        for k in ("ImagePositionPatient", "ImageOrientationPatient", "GridDimensions", "GridResolution")
+    )
 
 
 def test_clouds_and_masks_become_cts_at_given_times(fraction, engine, tmp_path):
@@ -209,8 +286,24 @@ def test_clouds_and_masks_become_cts_at_given_times(fraction, engine, tmp_path):
     trimesh.PointCloud(points[np.isfinite(points[:, 0])]).export(tmp_path / "in" / "1.ply")
     body = outline(room.patient.scan_at(2.0, scan))
     sitk.WriteImage(itk_image(body.body, body.grid), tmp_path / "in" / "2.nii.gz")
-    kit.undertow("synthesize", fraction[0] / "case", tmp_path / "in", "--rate", 1, "--units", "mm", "--at", 0, "--at", 1, "--out", tmp_path / "out")
-    from_cloud, from_mask = (sitk.GetArrayFromImage(sitk.ReadImage(path)) for path in sorted(tmp_path.glob("out/*/dvf.mha")))
+    kit.undertow(
+        "synthesize",
+        fraction[0] / "case",
+        tmp_path / "in",
+        "--rate",
+        1,
+        "--units",
+        "mm",
+        "--at",
+        0,
+        "--at",
+        1,
+        "--out",
+        tmp_path / "out",
+    )
+    from_cloud, from_mask = (
+        sitk.GetArrayFromImage(sitk.ReadImage(path)) for path in sorted(tmp_path.glob("out/*/dvf.mha"))
+    )
     assert np.abs(from_cloud).max() > 5 and np.abs(from_cloud - from_mask).max() < 0.25 * np.abs(from_cloud).max()
     with pytest.raises(UndertowError, match="Nothing was tracked at 99"):
         moments.sorted_bins(moments.recorded(Recording(fraction[0] / "f.mcap"), room.supervisor.step), "time", 0, [99])
@@ -220,7 +313,17 @@ def test_the_report_is_one_page_with_everything_as_text(fraction):
     root, states, _ = fraction
     kit.undertow("report", root / "case", root / "f.mcap", "--planning", root / "export", "--out", root / "report.html")
     page = (root / "report.html").read_text()
-    assert "=GTV &lt;b&gt;$" in page and "<b>" not in page and "href=" not in page and page.count('src="data:') == page.count("src=") == 3
-    assert all(text in page for text in ("skin_not_seen, settling", "Too little skin", "gate.window_mm", "approximation", "D99"))
+    assert (
+        "=GTV &lt;b&gt;$" in page
+        and "<b>" not in page
+        and "href=" not in page
+        and page.count('src="data:') == page.count("src=") == 3
+    )
+    assert all(
+        text in page
+        for text in ("skin_not_seen, settling", "Too little skin", "gate.window_mm", "approximation", "D99")
+    )
     line = Timeline(states, NAME)
-    assert line.hold_count == 2 and line.permitted.sum() == pytest.approx(sum(state.gate == "permit" for state in states[:-1]) / 30)
+    assert line.hold_count == 2 and line.permitted.sum() == pytest.approx(
+        sum(state.gate == "permit" for state in states[:-1]) / 30
+    )

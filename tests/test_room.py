@@ -29,10 +29,16 @@ class TwoCameras:
     def __init__(self, case, engine, depth, **flags):
         plain = kit.Treatment(case, engine)
         to_patient = plain.supervisor.step.patient_from_room
-        poses = {name: np.linalg.inv(to_patient) @ looking_at(plain.patient.skin, 20, side) for name, side in (("left", 30), ("right", -30))}
+        poses = {
+            name: np.linalg.inv(to_patient) @ looking_at(plain.patient.skin, 20, side)
+            for name, side in (("left", 30), ("right", -30))
+        }
         room = Room(1, {name: Placement(pose.tolist(), 40.0 * (name == "right")) for name, pose in poses.items()})
         self.room = kit.Treatment(case, engine, depth, room=room, **flags)
-        self.cameras = {name: RoomCamera.watching(self.room.patient, to_patient, n, 50_000, room_from_camera=pose) for n, (name, pose) in enumerate(poses.items())}
+        self.cameras = {
+            name: RoomCamera.watching(self.room.patient, to_patient, n, 50_000, room_from_camera=pose)
+            for n, (name, pose) in enumerate(poses.items())
+        }
         self.spoil = lambda points: points
 
     def run(self, seconds):
@@ -43,7 +49,9 @@ class TwoCameras:
                 room.time_s += 1 / 60
                 points = camera.capture(room.patient.skin_at(room.time_s), room.patient.couch)
                 late_us = 40_000 * (name == "right")
-                states.append(room.send(Cloud(self.spoil(points) if late_us else points, name, room.seq, room.now_us + late_us)))
+                states.append(
+                    room.send(Cloud(self.spoil(points) if late_us else points, name, room.seq, room.now_us + late_us))
+                )
         return states
 
 
@@ -95,13 +103,20 @@ def test_arms_a_chin_and_a_cut_field_of_view_are_not_taken_for_breathing_skin(pl
     scan, targets = planning
     x, y, z = scan.grid.coordinates()
     edge = np.abs(x[0, 0, (scan.hu[20] > -300)[:-12].any(axis=0)]).max()
-    hu = np.where((np.hypot(np.abs(x) - edge - 22, y + 60) < 28) | ((np.hypot(x, y + 130) < 55) & (z > 25)), 30, scan.hu)
+    hu = np.where(
+        (np.hypot(np.abs(x) - edge - 22, y + 60) < 28) | ((np.hypot(x, y + 130) < 55) & (z > 25)), 30, scan.hu
+    )
     front = int((scan.hu > -300).any(axis=(0, 2)).argmax()) + 3
-    grid = Grid(hu[:, front:].shape, tuple(np.add(scan.grid.origin_mm, (0, 3 * front, 0)).tolist()), scan.grid.spacing_mm)
+    grid = Grid(
+        hu[:, front:].shape, tuple(np.add(scan.grid.origin_mm, (0, 3 * front, 0)).tolist()), scan.grid.spacing_mm
+    )
     case = case_of(Scan(hu[:, front:].astype(np.int16), grid), targets)
     skin = Skin(case.anatomy)
     assert np.abs(skin.points_mm[:, 0]).max() < edge + 12 and skin.points_mm[:, 2].max() < 20
-    assert np.nanmin(skin.front_mm) > grid.origin_mm[1] + 0.5 and Skin(outline(scan)).points_mm[:, 1].min() < grid.origin_mm[1]
+    assert (
+        np.nanmin(skin.front_mm) > grid.origin_mm[1] + 0.5
+        and Skin(outline(scan)).points_mm[:, 1].min() < grid.origin_mm[1]
+    )
     room = kit.Treatment(case, engine)
     room.patient = kit.Treatment(case_of(scan, targets), engine).patient  # The cameras see the whole patient.
     assert room.run(1)[-1].gate == "permit"
@@ -120,7 +135,10 @@ def jpeg(path, syntax):
     assert writer.Write()
 
 
-@pytest.mark.parametrize("syntax", [RLELossless, JPEG2000Lossless, gdcm.TransferSyntax.JPEGLosslessProcess14_1, gdcm.TransferSyntax.JPEGLSLossless])
+@pytest.mark.parametrize(
+    "syntax",
+    [RLELossless, JPEG2000Lossless, gdcm.TransferSyntax.JPEGLosslessProcess14_1, gdcm.TransferSyntax.JPEGLSLossless],
+)
 def test_compressed_slices(planning, tmp_path, syntax):
     kit.write_ct(tmp_path, planning[0], keep=range(5))
     for path in tmp_path.iterdir():
@@ -138,7 +156,9 @@ def test_enhanced_multi_frame(planning, tmp_path):
     kit.write_ct(tmp_path / "plain", planning[0], keep=range(8))
     slices = [pydicom.dcmread(path) for path in sorted((tmp_path / "plain").iterdir())]
     data, item = slices[0], kit.item
-    data.PerFrameFunctionalGroupsSequence = [item(PlanePositionSequence=[item(ImagePositionPatient=s.ImagePositionPatient)]) for s in slices]
+    data.PerFrameFunctionalGroupsSequence = [
+        item(PlanePositionSequence=[item(ImagePositionPatient=s.ImagePositionPatient)]) for s in slices
+    ]
     data.SharedFunctionalGroupsSequence = [
         item(
             PlaneOrientationSequence=[item(ImageOrientationPatient=data.ImageOrientationPatient)],
@@ -146,8 +166,18 @@ def test_enhanced_multi_frame(planning, tmp_path):
             PixelValueTransformationSequence=[item(RescaleSlope=1, RescaleIntercept=-1024)],
         )
     ]
-    data.NumberOfFrames, data.PixelData, data.SOPClassUID = 8, b"".join(s.PixelData for s in slices), pydicom.uid.EnhancedCTImageStorage
-    del data.ImagePositionPatient, data.ImageOrientationPatient, data.PixelSpacing, data.RescaleIntercept, data.RescaleSlope
+    data.NumberOfFrames, data.PixelData, data.SOPClassUID = (
+        8,
+        b"".join(s.PixelData for s in slices),
+        pydicom.uid.EnhancedCTImageStorage,
+    )
+    del (
+        data.ImagePositionPatient,
+        data.ImageOrientationPatient,
+        data.PixelSpacing,
+        data.RescaleIntercept,
+        data.RescaleSlope,
+    )
     (tmp_path / "enhanced").mkdir()
     data.save_as(tmp_path / "enhanced" / "ct.dcm")
     plain, enhanced = (find_study(tmp_path / name).reference.read() for name in ("plain", "enhanced"))
@@ -164,7 +194,14 @@ def test_another_patients_ct_in_the_folder_is_never_chosen_silently(planning, tm
 
 
 @pytest.mark.parametrize(
-    "name", ["4d-lung-113", "lung1-002", "eclipse-breast", "popi/60", *(f"anatomies/{name}.nii.gz" for name in ("diffdrr", "lidc-0314", "r01-001"))]
+    "name",
+    [
+        "4d-lung-113",
+        "lung1-002",
+        "eclipse-breast",
+        "popi/60",
+        *(f"anatomies/{name}.nii.gz" for name in ("diffdrr", "lidc-0314", "r01-001")),
+    ],
 )
 def test_every_real_ct_prepares_and_tracks(data, engine, tmp_path, name):
     case = prepare(data / name, tmp_path / "case", Request())

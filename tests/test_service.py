@@ -280,7 +280,10 @@ def test_only_listed_keys_get_in_and_only_in_their_role(case_path, case, engine,
 
 
 def test_the_live_path_stays_light():
-    script = "import sys, undertow.cli, tracker.stream.service, tracker.stream.client, undertow.engine_choice; print(*sys.modules)"
+    script = (
+        "import sys, undertow.cli, tracker.stream.service, tracker.stream.client, undertow.engine_choice; "
+        "print(*sys.modules)"
+    )
     loaded = set(
         subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     )

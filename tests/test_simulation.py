@@ -9,7 +9,7 @@ from tracker.simulation.physiology import Physiology
 from tracker.simulation.thorax import make_thorax
 
 INHALE = np.array([1, 1, 0], np.float32)
-# Motion toward the feet in DIR-Lab's ten patients (Fu et al. 2019): mean, least and most, by third and half of the lung.
+# Motion toward the feet in DIR-Lab's ten patients (Fu et al. 2019): mean, least and most, by part of the lung.
 REAL_MM = {
     (2, 0): (1.0, -0.2, 2.8),
     (2, 1): (3.1, 1.0, 8.9),

@@ -118,7 +118,9 @@ def test_the_dvf_and_the_ct_give_the_volume_and_targets_move_by_its_inverse(tmp_
                     if listener.poll(10):
                         topic, text, *payloads = listener.recv_multipart()
                         by_seq.setdefault(json.loads(text)["seq"], {})[topic.decode()] = json.loads(text), *payloads
-                if whole := [messages for messages in by_seq.values() if {"state", "dvf", "volume", "mask"} <= set(messages)]:
+                if whole := [
+                    messages for messages in by_seq.values() if {"state", "dvf", "volume", "mask"} <= set(messages)
+                ]:
                     break
         finally:
             context.destroy(0)

@@ -48,7 +48,9 @@ class Frame:
     def motion(self) -> Array:
         """All that the DVF follows from, in a few kilobytes: depth, translation, rotation and the skin's rise."""
         rigid = self.rigid
-        return np.concatenate([[self.depth_mm], rigid.translation_mm, rigid.rotation_deg, self.breathed_mm.ravel()], dtype="<f4")
+        return np.concatenate(
+            [[self.depth_mm], rigid.translation_mm, rigid.rotation_deg, self.breathed_mm.ravel()], dtype="<f4"
+        )
 
 
 def _kernels(device: str) -> tuple[type[CellReader], type[Warper]]:
@@ -121,7 +123,17 @@ class FrameStep:
             surface.coverage,
             self.setup_mm,
         )
-        return Frame(combined.views, surface, dvf, positions_mm, radii_mm + missed_mm, depth_mm, skin.rigid, rigid_mm, skin.rise_mm)
+        return Frame(
+            combined.views,
+            surface,
+            dvf,
+            positions_mm,
+            radii_mm + missed_mm,
+            depth_mm,
+            skin.rigid,
+            rigid_mm,
+            skin.rise_mm,
+        )
 
     def volume(self, frame: Frame) -> Array:
         return self.warper.warp(frame.dvf)

@@ -15,7 +15,7 @@ from tracker.motion.phases import Registered, register_phases
 from tracker.organs.tracked import find_organs
 from tracker.patient import structures
 from tracker.patient.body import outline
-from tracker.patient.case import CASE_VERSION, MANIFEST, Case, CtState, Manifest, Target, load_case, write_case
+from tracker.patient.case import CASE_VERSION, MANIFEST, Case, CtState, Manifest, Organ, Target, load_case, write_case
 from tracker.patient.contours import rasterise
 from tracker.patient.picture import draw_case
 from tracker.patient.points import read_points
@@ -125,20 +125,26 @@ def build_case(
     state, depth = _ct_state(study.reference, registered, request.ct_state)
     if state == "unknown":
         report(
-            "The CT's breathing state is unknown, so a learned baseline tracks but never permits. Set it with --ct-state."
+            "The CT's breathing state is unknown, so a learned baseline tracks but never permits. "
+            "Set it with --ct-state."
         )
     if not anatomy.has_lungs:
         report("No lungs were found, so the model does not apply and the gate never permits.")
     if not any(target.gated for target in targets):
         report("There is no gated target, so the gate never permits. Add one with --target or --points.")
-    phases, organs = registered.summary(anatomy) if registered else None, []
+    phases = registered.summary(anatomy) if registered else None
+    organs: list[Organ] = []
     if drawn := [p for s in study.structures if s.name in {t.name for t in targets if t.gated} and (p := s.planes())]:
         arrays["target_mask"] = np.any([rasterise(planes, anatomy.grid) for planes in drawn], axis=0).view(np.uint8)
     if request.organs is not None:
         organs, arrays["labels"] = find_organs(scan, anatomy, study.structures, request.organs, targets, report)
-        targets = targets + [Target(o.name, o.centre_mm, False) for o in organs if o.name not in {t.name for t in targets}]
+        targets = targets + [
+            Target(o.name, o.centre_mm, False) for o in organs if o.name not in {t.name for t in targets}
+        ]
     return Case(
-        Manifest(CASE_VERSION, scan.grid, anatomy.grid, output, isocenter, feet_first, state, depth, targets, phases, organs),
+        Manifest(
+            CASE_VERSION, scan.grid, anatomy.grid, output, isocenter, feet_first, state, depth, targets, phases, organs
+        ),
         arrays,
     )
 

@@ -46,7 +46,9 @@ class Supervisor:
         self._keep_out = KeepOut(step.case.manifest, self._gate.keep_out_mm, step.model.grid)
         self._decisions: deque[tuple[int, bool]] = deque()
         self._permits = 0
-        self._limits = Limits(self._gate.window_mm, self._gate.beam_latency_ms, step.settings.budgets.state_ms, self._gate.breath_hold_mm)
+        self._limits = Limits(
+            self._gate.window_mm, self._gate.beam_latency_ms, step.settings.budgets.state_ms, self._gate.breath_hold_mm
+        )
         self._operator_hold = False
         self._lungs = step.case.anatomy.has_lungs
         self._start_over()

@@ -52,10 +52,7 @@ class Patients:
             for chosen in np.resize(rng.permutation(frames), (-(-len(frames) // size), size))
         ]
         order = np.resize(rng.permutation(len(draws)), (-(-len(draws) // ranks), ranks))[:, rank]
-        return [
-            [draws[n] for n in order[at : at + stage.batch]]
-            for at in range(0, len(order), stage.batch)
-        ]
+        return [[draws[n] for n in order[at : at + stage.batch]] for at in range(0, len(order), stage.batch)]
 
     def batches(self, plan: list[list[tuple[Path, np.ndarray]]]) -> Iterator[Batch]:
         for draws in plan:

@@ -1,9 +1,10 @@
 """What each training stage minimises."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from tracker.surface.mask import lifted
 from training import losses
@@ -26,11 +27,11 @@ class CascadeObjective(Objective):
         self.vgg = losses.VggLoss(vgg) if part == "mapper" and not self.supervised else None
         everything = [module for modules in cascade.parts().values() for module in modules]
         off_path = (cascade.body_decoder, cascade.tissue_encoder)
-        whole = {
+        whole: dict[str, Sequence[nn.Module]] = {
             "joint": [module for module in everything if module not in off_path],
             "encoder": [cascade.tissue_encoder],
         }
-        self._trained = (cascade.parts() | whole)[part]
+        self._trained = whole[part] if part in whole else cascade.parts()[part]
         cascade.requires_grad_(False)
         for module in self._trained:
             module.requires_grad_(True)

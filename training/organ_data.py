@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -43,7 +44,14 @@ class OrganCase:
         grid, hu, heights = slice_stack(scan, anatomy, design, MARGIN)
         drawn = outlines.from_structures(study.structures, grid, mapping) if study else {}
         drawn |= outlines.from_images(self.labels, grid, mapping) if self.labels else {}
-        ruled = {organ: resample(mask.view(np.uint8), anatomy.grid, grid) > 0.5 for organ, mask in rule_based(anatomy).items()} if self.rules else {}
+        ruled = (
+            {
+                organ: resample(mask.view(np.uint8), anatomy.grid, grid) > 0.5
+                for organ, mask in rule_based(anatomy).items()
+            }
+            if self.rules
+            else {}
+        )
         sketched = outlines.from_sketch(self.sketch, grid, hu) if self.sketch else {}
         # Our rules and sketches follow radiotherapy's conventions, and a label map may not; structures come first.
         masks = drawn | ruled | sketched if self.labels and self.labels.is_file() else ruled | sketched | drawn
@@ -54,9 +62,15 @@ class OrganCase:
                 labels[masks[organ]] = n + 1
                 known[:, n] = organ not in TUBES
                 known[slices[0] : slices[-1] + 1, n] = True
-                known[: slices[0], n] |= (organ == "Trachea") | ((organ == "Esophagus") & (heights[: slices[0]] < heights[slices[0]] - 0.15) & (heights[: slices[0]] < 0))
+                known[: slices[0], n] |= (organ == "Trachea") | (
+                    (organ == "Esophagus")
+                    & (heights[: slices[0]] < heights[slices[0]] - 0.15)
+                    & (heights[: slices[0]] < 0)
+                )
         chest = Chest(anatomy)
-        blood = resample(chest.cavity, chest.grid, grid) > 0.75  # Inside the ribs and off the spine, where contrast agent shows.
+        blood = (
+            resample(chest.cavity, chest.grid, grid) > 0.75
+        )  # Inside the ribs and off the spine, where contrast agent shows.
         return {"hu": hu.astype(np.float16), "labels": labels, "known": known, "heights": heights, "soft": blood}
 
 
@@ -67,13 +81,16 @@ class Slices:
         cases = [load_file(file) for file in files]
         self._arrays = {name: torch.cat([case[name] for case in cases]).to(device) for name in cases[0]}
         starts = np.cumsum([0] + [len(case["hu"]) for case in cases])
-        stacks = [start + with_neighbours(np.arange(end - start), end - start) for start, end in zip(starts, starts[1:], strict=False)]
+        stacks = [start + with_neighbours(np.arange(end - start), end - start) for start, end in pairwise(starts)]
         self._stacks, self._training = torch.from_numpy(np.vstack(stacks)).to(device), training
 
     def plan(self, stage: Stage, seed: int, rank: int, ranks: int) -> list[Array]:
         count, size = len(self._stacks), stage.batch
         passes = stage.repeats if self._training else 1
-        order = np.resize(np.random.default_rng(seed).permutation(count * passes) % count, (-(-count * passes // (size * ranks)), ranks, size))
+        order = np.resize(
+            np.random.default_rng(seed).permutation(count * passes) % count,
+            (-(-count * passes // (size * ranks)), ranks, size),
+        )
         return list(order[:, rank])
 
     def batches(self, plan: list[Array]) -> Iterator[Batch]:

@@ -1,5 +1,7 @@
 """The fully convolutional DenseNet-56 of the organs paper, and its U-Net rival."""
 
+from itertools import pairwise
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -13,7 +15,9 @@ _FIRST = 48
 
 
 def _plain(before: int, after: int) -> nn.Sequential:
-    return nn.Sequential(nn.Conv2d(before, after, 3, padding=1, bias=False), nn.BatchNorm2d(after), nn.ReLU(inplace=True))
+    return nn.Sequential(
+        nn.Conv2d(before, after, 3, padding=1, bias=False), nn.BatchNorm2d(after), nn.ReLU(inplace=True)
+    )
 
 
 class DenseBlock(nn.Module):
@@ -22,7 +26,12 @@ class DenseBlock(nn.Module):
     def __init__(self, before: int, growth: int, bottleneck: int) -> None:
         super().__init__()
         self.layers = nn.ModuleList(
-            nn.Sequential(nn.Conv2d(before + n * growth, bottleneck, 1, bias=False), nn.BatchNorm2d(bottleneck), nn.ReLU(inplace=True), _plain(bottleneck, growth))
+            nn.Sequential(
+                nn.Conv2d(before + n * growth, bottleneck, 1, bias=False),
+                nn.BatchNorm2d(bottleneck),
+                nn.ReLU(inplace=True),
+                _plain(bottleneck, growth),
+            )
             for n in range(_LAYERS)
         )
 
@@ -40,7 +49,12 @@ class DenseNet(nn.Module):
         widths = [_FIRST + new * level for level in range(_LEVELS + 1)]
         self.downs = nn.ModuleList(DenseBlock(width, growth, bottleneck) for width in widths)
         self.transitions_down = nn.ModuleList(
-            nn.Sequential(nn.Conv2d(width, width, 1, bias=False), nn.BatchNorm2d(width), nn.ReLU(inplace=True), nn.MaxPool2d(2, ceil_mode=True))
+            nn.Sequential(
+                nn.Conv2d(width, width, 1, bias=False),
+                nn.BatchNorm2d(width),
+                nn.ReLU(inplace=True),
+                nn.MaxPool2d(2, ceil_mode=True),
+            )
             for width in widths[1:]
         )
         self.transitions_up = nn.ModuleList(nn.ConvTranspose2d(new, new, 2, 2) for _ in widths[1:])
@@ -62,8 +76,8 @@ class UNet(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         widths = (_FIRST, 48, 64, 80, 96, 96)
-        self.downs = nn.ModuleList(nn.Sequential(_plain(a, b), _plain(b, b)) for a, b in zip(widths, widths[1:], strict=False))
-        self.ups = nn.ModuleList(nn.Sequential(_plain(a + b, a), _plain(a, a)) for a, b in zip(widths[1:], widths[2:], strict=False))
+        self.downs = nn.ModuleList(nn.Sequential(_plain(a, b), _plain(b, b)) for a, b in pairwise(widths))
+        self.ups = nn.ModuleList(nn.Sequential(_plain(a + b, a), _plain(a, a)) for a, b in pairwise(widths[1:]))
         self.width = widths[1]
 
     def forward(self, features: Tensor) -> Tensor:
@@ -90,14 +104,18 @@ class OrganNet(nn.Module):
             self.first, self.last = _plain(1, _FIRST), nn.Conv2d(self.body.width, len(ORGANS) + 1, 1)
         else:
             self.first = _plain(len(NEIGHBOURS) + 5, 16)
-            self.halve = nn.Sequential(nn.Conv2d(16, _FIRST, 2, 2, bias=False), nn.BatchNorm2d(_FIRST), nn.ReLU(inplace=True))
+            self.halve = nn.Sequential(
+                nn.Conv2d(16, _FIRST, 2, 2, bias=False), nn.BatchNorm2d(_FIRST), nn.ReLU(inplace=True)
+            )
             self.double_, self.merge = nn.ConvTranspose2d(self.body.width, 16, 2, 2), _plain(16, 16)
             self.last = nn.Conv2d(16, len(ORGANS) + 1, 1)
 
     def forward(self, hu: Tensor, height: Tensor) -> Tensor:
         middle = hu[:, len(NEIGHBOURS) // 2, None]
         if self.as_paper:  # Window 400, level 40. The height is unused, and stays an input of the graph.
-            return self.last(self.body(self.first(((middle + 160) / 400).clamp(0, 1) + 0 * height[:, None, None, None])))
+            return self.last(
+                self.body(self.first(((middle + 160) / 400).clamp(0, 1) + 0 * height[:, None, None, None]))
+            )
         rows, columns = (torch.linspace(-1, 1, size, device=hu.device) for size in hu.shape[2:])
         place = [torch.zeros_like(middle) + part for part in (height[:, None, None, None], rows[:, None], columns)]
         windows = ((hu - 40) / 250).clamp(-1, 1), ((middle + 500) / 500).clamp(-1, 1), ((middle - 30) / 80).clamp(-1, 1)

@@ -33,7 +33,9 @@ def _distort(batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
 
     # Contrast: mostly none, as in planning CTs. Then each lung, and the bones, brighter or darker.
     # Shifting the other organs too would draw their outlines for the network.
-    hu = torch.where(batch["soft"] & (hu > 45), 45 + (hu - 45) * torch.where(uniform() < 0.6, 0.06 * uniform(), 1.3 * uniform()), hu)
+    hu = torch.where(
+        batch["soft"] & (hu > 45), 45 + (hu - 45) * torch.where(uniform() < 0.6, 0.06 * uniform(), 1.3 * uniform()), hu
+    )
     organ_shifts = normal(len(ORGANS) + 1) * torch.tensor([0, 60, 60, 0, 0, 0, 0], device=device)
     hu = hu + organ_shifts.gather(1, labels.flatten(1).long()).view_as(labels)[:, None]
     hu = torch.where(hu > 100, 100 + (hu - 100) * (0.5 + uniform()), hu) * (1 + 0.04 * normal(1, 1, 1))
@@ -45,17 +47,27 @@ def _distort(batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
     where = F.affine_grid(torch.cat([linear, 0.04 * normal(2, 1)], 2), [count, 1, *shape], align_corners=False)
     where = where + (0.025 * smooth(2, 6, shape) + 0.008 * smooth(2, 16, shape)).permute(0, 2, 3, 1)
     hu = F.grid_sample(hu, where, "bicubic", "border", align_corners=False)
-    shares = F.grid_sample(F.one_hot(labels.long(), len(ORGANS) + 1).permute(0, 3, 1, 2).float(), where, padding_mode="border", align_corners=False)
+    shares = F.grid_sample(
+        F.one_hot(labels.long(), len(ORGANS) + 1).permute(0, 3, 1, 2).float(),
+        where,
+        padding_mode="border",
+        align_corners=False,
+    )
 
     # Haze and consolidation in the lungs, sharper and softer kernels, and noise.
-    hu = hu + (shares[:, 1:3].sum(1, keepdim=True) * (smooth(1, 10, shape) - 0.9).clamp(0, 1) * (uniform() < 0.4)) * (-hu).clamp(min=0) * 0.6
+    hu = (
+        hu
+        + (shares[:, 1:3].sum(1, keepdim=True) * (smooth(1, 10, shape) - 0.9).clamp(0, 1) * (uniform() < 0.4))
+        * (-hu).clamp(min=0)
+        * 0.6
+    )
     hu = hu + (hu - F.avg_pool2d(hu, 3, 1, 1, count_include_pad=False)) * (1.6 * uniform() - 0.8)
     hu = hu + torch.randn_like(hu) * 25 * uniform() ** 2 + 10 * smooth(1, 5, shape) + 8 * normal(1, 1, 1)
     return hu, batch["heights"] * (1 + 0.08 * normal()) + 0.07 * normal(), shares
 
 
 class OrganObjective(Objective):
-    """The paper's preset minimises cross entropy. Ours adds the Dice loss, without which thin organs count for nothing."""
+    """The paper's preset minimises cross entropy. Ours adds the Dice loss, or thin organs would count for nothing."""
 
     network: OrganNet
     figure = "Dice"

@@ -58,5 +58,10 @@ _OURS = (1, 160, 192), (2.0, 2.0, 3.0), Stage("organs", 17, 3e-3, 32, 16, "cosin
 _PAPERS = (1, 320, 384), (1.0, 1.0, 3.0), Stage("organs", 100, 1e-3, 4, 1, "decay", patience=8)
 ORGAN_PRESETS = {
     name: (Design(f"organs-{name}", shape, spacing_mm, binary_masks=False, regions=1), stage)
-    for name, (shape, spacing_mm, stage) in {"densenet": _OURS, "unet": _OURS, "densenet-paper": _PAPERS, "unet-paper": _PAPERS}.items()
+    for name, (shape, spacing_mm, stage) in {
+        "densenet": _OURS,
+        "unet": _OURS,
+        "densenet-paper": _PAPERS,
+        "unet-paper": _PAPERS,
+    }.items()
 }

@@ -38,7 +38,9 @@ def cascade_recipe(
     spacing_mm = examples.anatomy_spacing_mm(design)
     coarse = [a.on(Grid.spanning(a.grid.origin_mm, a.grid.end_mm, spacing_mm)) for a in anatomies or []]
     seeds = range(_FIRST_SEED, _FIRST_SEED + simulated + -(-simulated // 20))
-    jobs = [Job(run / "cache" / f"simulated-{seed}.safetensors", partial(examples.simulate, seed=seed)) for seed in seeds]
+    jobs = [
+        Job(run / "cache" / f"simulated-{seed}.safetensors", partial(examples.simulate, seed=seed)) for seed in seeds
+    ]
     sources = f"{simulated} simulated patients ({len(coarse)} real anatomies), {len(scans[0])} real 4D-CTs"
     return Recipe(
         design,
@@ -49,7 +51,11 @@ def cascade_recipe(
         lambda: build(design),
         lambda cascade, stage: CascadeObjective(cascade, stage.part, vgg),
         lambda files, device, _: Patients(files, device, inhale_only),
-        identity=(inhale_only, start and start.hash, [hashlib.sha256(a.body.round().tobytes()).hexdigest()[:12] for a in coarse]),
+        identity=(
+            inhale_only,
+            start and start.hash,
+            [hashlib.sha256(a.body.round().tobytes()).hexdigest()[:12] for a in coarse],
+        ),
         start=start.folder / WEIGHTS if start else None,
         anatomies=coarse,
     )
@@ -57,7 +63,10 @@ def cascade_recipe(
 
 def organ_recipe(run: Path, design: Design, stage: Stage, cases: list[OrganCase]) -> Recipe:
     """With few cases all are trained on, and the validation figures are then those of the training cases."""
-    jobs = [Job(run / "cache" / f"organs-{hashlib.sha256(repr(case).encode()).hexdigest()[:12]}.safetensors", case) for case in cases]
+    jobs = [
+        Job(run / "cache" / f"organs-{hashlib.sha256(repr(case).encode()).hexdigest()[:12]}.safetensors", case)
+        for case in cases
+    ]
     real = sorted((job for job, case in zip(jobs, cases, strict=True) if case.ct), key=lambda job: job.file.name)
     held_out = real[: round(len(real) * _VALIDATION_SHARE)] if len(real) >= _ENOUGH_CASES else []
     return Recipe(

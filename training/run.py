@@ -46,7 +46,8 @@ def _claim(run: Path, recipe: Recipe) -> None:
     if (run / _SETTINGS).exists():
         if (run / _SETTINGS).read_bytes() != text:
             raise UndertowError(
-                f"{run} holds a run with other settings or data. Repeat its command to resume it, or choose another --out."
+                f"{run} holds a run with other settings or data. Repeat its command to resume it, "
+                "or choose another --out."
             )
     elif run.exists() and any(run.iterdir()):
         raise UndertowError(f"{run} is not empty and holds no run. Choose another --out.")
@@ -84,11 +85,15 @@ def train(run: Path, recipe: Recipe, report: Callable[[str], None]) -> None:
             report(f"resuming after epoch {len(state.progress.history)}")
         else:
             weights = load_file(recipe.start) if recipe.start else network.state_dict()
-            state = Checkpoint(Progress(RUN_VERSION, recipe.design, recipe.trained_on, len(recipe.stages)), weights, weights)
+            state = Checkpoint(
+                Progress(RUN_VERSION, recipe.design, recipe.trained_on, len(recipe.stages)), weights, weights
+            )
         network.load_state_dict(state.weights)
         _wait_for_all()
         training = recipe.data([job.file for job in recipe.training], device, True)
-        trainer = Trainer(run, state, training, recipe.data([job.file for job in recipe.validation], device, False), report)
+        trainer = Trainer(
+            run, state, training, recipe.data([job.file for job in recipe.validation], device, False), report
+        )
         for stage in recipe.stages[state.progress.finished_stages :]:
             trainer.train_stage(recipe.objective(network, stage).to(device), stage)
     finally:

@@ -96,7 +96,11 @@ class Trainer:
             objective.learn(True)
             torch.manual_seed(len(progress.history) * ranks + rank)  # So that a resumed run is the same run.
             plan, seen = self.training.plan(stage, len(progress.history), rank, ranks), []
-            plateau = plateau_factor([e.training_loss for e in epochs]) if stage.schedule == "plateau" else _DECAY ** len(epochs)
+            plateau = (
+                plateau_factor([e.training_loss for e in epochs])
+                if stage.schedule == "plateau"
+                else _DECAY ** len(epochs)
+            )
             for n, batch in enumerate(self.training.batches(plan)):
                 factor = (
                     _cosine_factor((len(epochs) + n / len(plan)) / stage.epochs)

@@ -8,7 +8,23 @@ import typer
 
 from engines.errors import EngineError
 from tracker.errors import UndertowError
-from undertow.commands import accuracy, bench, camera, demo, doctor, dvh, monitor, organs, review, gating, learning, live, prepare, room, watch
+from undertow.commands import (
+    accuracy,
+    bench,
+    camera,
+    demo,
+    doctor,
+    dvh,
+    gating,
+    learning,
+    live,
+    monitor,
+    organs,
+    prepare,
+    review,
+    room,
+    watch,
+)
 
 _EXTRAS = {
     "train": ("torch", "safetensors", "onnx", "onnxscript", "huggingface_hub"),
@@ -20,10 +36,27 @@ _EXTRAS = {
 }
 _WORKFLOWS: dict[str, list[Callable[..., None]]] = {
     "Start here": [demo.demo],
-    "Track a patient": [prepare.prepare, live.serve, monitor.monitor, monitor.slicer, watch.watch, gating.control, live.simulate, gating.keys],
+    "Track a patient": [
+        prepare.prepare,
+        live.serve,
+        monitor.monitor,
+        monitor.slicer,
+        watch.watch,
+        gating.control,
+        live.simulate,
+        gating.keys,
+    ],
     "Set up the room": [room.capture, room.calibrate, room.calibrate_delay, room.qa, room.simulate_room],
     "Contour organs": [organs.segment, organs.compare],
-    "Review a fraction": [review.report, review.dose, review.synthesize, dvh.dvh, dvh.compare_dvh, gating.replay, gating.forecast],
+    "Review a fraction": [
+        review.report,
+        review.dose,
+        review.synthesize,
+        dvh.dvh,
+        dvh.compare_dvh,
+        gating.replay,
+        gating.forecast,
+    ],
     "Train and evaluate": [learning.train, organs.train_organs, learning.export, accuracy.evaluate],
     "Commission": [doctor.doctor],
 }
@@ -49,7 +82,8 @@ def _message(error: Exception) -> str:
             if (error.name or "").split(".")[0] in modules:
                 return f'This needs {error.name}. In the Undertow checkout, run: pip install ".[{extra}]"'
     if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename or 'A file or socket'}: {error.strerror}. Check the path, its permissions and the free space."
+        name = error.filename or "A file or socket"
+        return f"{name}: {error.strerror}. Check the path, its permissions and the free space."
     return f"Unexpected {type(error).__name__}: {error}. Run again with UNDERTOW_DEBUG=1, and report what that prints."
 
 

@@ -14,8 +14,12 @@ class KeepOut:
     def __init__(self, manifest: Manifest, margins_mm: dict[str, float], grid: Grid) -> None:
         organs, names = {organ.name: organ for organ in manifest.organs}, [target.name for target in manifest.targets]
         if unknown := set(margins_mm) - set(organs):
-            raise UndertowError(f"The case has no organ {unknown.pop()!r} to keep out. It has: {', '.join(organs) or 'none'}.")
-        rows = [(point, names.index(name), margin) for name, margin in margins_mm.items() for point in organs[name].edge_mm]
+            raise UndertowError(
+                f"The case has no organ {unknown.pop()!r} to keep out. It has: {', '.join(organs) or 'none'}."
+            )
+        rows = [
+            (point, names.index(name), margin) for name, margin in margins_mm.items() for point in organs[name].edge_mm
+        ]
         self._grid, self._aims_mm = grid, np.array([target.position_mm for target in manifest.targets if target.gated])
         self._edges_mm, self._owners, self._margins_mm = (np.array([row[n] for row in rows]) for n in range(3))
 

@@ -69,7 +69,9 @@ class Grid(msgspec.Struct, frozen=True):
     def slices_within(self, other: "Grid") -> tuple[slice, ...]:
         """The box of voxels whose centres lie in `other`'s voxels."""
         ends = zip(self.axes(), other.origin_mm, other.end_mm, other.spacing_mm, strict=True)
-        return tuple(slice(*np.searchsorted(axis, (low - step / 2, high + step / 2)).tolist()) for axis, low, high, step in ends)[::-1]
+        return tuple(
+            slice(*np.searchsorted(axis, (low - step / 2, high + step / 2)).tolist()) for axis, low, high, step in ends
+        )[::-1]
 
     def part(self, box: tuple[slice, ...]) -> "Grid":
         z, y, x = (axis[part] for axis, part in zip(self.axes()[::-1], box, strict=True))

@@ -11,7 +11,7 @@ from tracker.geometry.grid import Grid
 from tracker.monitor.views import Views, encoded
 from tracker.patient.case import Case
 from tracker.stream.client import ArrayMessage, Subscriber
-from tracker.stream.wire import State, now_us
+from tracker.stream.wire import State, Topic, now_us
 from tracker.surface.skin import Skin
 
 _FRESH_S = 0.25
@@ -25,7 +25,7 @@ class Feed:
         self._changed = threading.Condition()
         self._state: State | None = None
         self._heard_at = 0.0
-        self._arrays: dict[str, ArrayMessage] = {}
+        self._arrays: dict[Topic, ArrayMessage] = {}
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._listen, name="feed", daemon=True)
         self._thread.start()
@@ -34,10 +34,16 @@ class Feed:
         with self._subscriber as subscriber:
             while not self._stopping.is_set():
                 state = subscriber.state(0.01)
-                arrays = {message.topic: message for message in (subscriber.array("dvf", 0), subscriber.array("skin", 0)) if message}
+                arrays = {
+                    message.topic: message
+                    for message in (subscriber.array("dvf", 0), subscriber.array("skin", 0))
+                    if message
+                }
                 if state or arrays:
                     with self._changed:
-                        self._state, self._heard_at = (state, time.monotonic()) if state else (self._state, self._heard_at)
+                        self._state, self._heard_at = (
+                            (state, time.monotonic()) if state else (self._state, self._heard_at)
+                        )
                         self._arrays |= arrays
                         self._changed.notify_all()
 
@@ -58,8 +64,16 @@ class Feed:
         if state is None or state.case != self._case.hash:
             words = "The service is tracking another case" if state else "The service is silent"
             return {"state": None, "lease_ms": 0, "waited_ms": 0, "words": words}
-        left_us = min(state.valid_until_us - now_us(), state.valid_until_us - state.t_publish_us - (time.monotonic() - heard_at) * 1e6)
-        return {"state": state, "lease_ms": max(left_us / 1000, 0) * (state.gate == "permit"), "waited_ms": (time.monotonic() - asked_at) * 1000, "words": PLAIN_WORDS.get(state.reason, state.reason)}
+        left_us = min(
+            state.valid_until_us - now_us(),
+            state.valid_until_us - state.t_publish_us - (time.monotonic() - heard_at) * 1e6,
+        )
+        return {
+            "state": state,
+            "lease_ms": max(left_us / 1000, 0) * (state.gate == "permit"),
+            "waited_ms": (time.monotonic() - asked_at) * 1000,
+            "words": PLAIN_WORDS.get(state.reason, state.reason),
+        }
 
     def pictures(self, after: int) -> dict[str, Any]:
         """Never from an old frame, or from another run."""
@@ -67,10 +81,16 @@ class Feed:
             self._changed.wait_for(lambda: "skin" in self._arrays and self._arrays["skin"].header.seq != after, _WAIT_S)
             state, arrays = self._current(), dict(self._arrays)
         ours = state and state.case == self._case.hash
-        live = {t: m for t, m in arrays.items() if state and ours and m.header.run == state.run and now_us() - m.header.t_capture_us < _FRESH_S * 1e6}
+        live = {
+            t: m
+            for t, m in arrays.items()
+            if state and ours and m.header.run == state.run and now_us() - m.header.t_capture_us < _FRESH_S * 1e6
+        }
         reply: dict[str, Any] = {"seq": arrays["skin"].header.seq if "skin" in arrays else -1}
         if dvf := live.get("dvf"):
-            reply["views"] = self._views.render(dvf.values, Grid(dvf.values.shape[:3], dvf.header.origin_mm, dvf.header.spacing_mm))
+            reply["views"] = self._views.render(
+                dvf.values, Grid(dvf.values.shape[:3], dvf.header.origin_mm, dvf.header.spacing_mm)
+            )
         if skin := live.get("skin"):
             rise_mm = skin.values[:, 0]  # 0 is no skin, 1 is unseen, and from 2 up the rise from −2 to 8 mm.
             shades = np.where(np.isnan(rise_mm), self._usable, np.interp(np.nan_to_num(rise_mm), (-2, 8), (2, 255)))

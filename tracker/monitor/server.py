@@ -42,7 +42,9 @@ class _Handler(BaseHTTPRequestHandler):
             self._reply((Path(__file__).parent / name).read_bytes(), f"{kind}; charset=utf-8")
         elif url.path in ("/state", "/pictures"):
             after = int(url.query) if url.query.isdecimal() and len(url.query) < 20 else -1
-            self._reply(msgspec.json.encode((feed.state if url.path == "/state" else feed.pictures)(after)), "application/json")
+            self._reply(
+                msgspec.json.encode((feed.state if url.path == "/state" else feed.pictures)(after)), "application/json"
+            )
         else:
             self.send_error(HTTPStatus.NOT_FOUND)
 
@@ -63,7 +65,9 @@ class Monitor(ThreadingHTTPServer):
         try:
             super().__init__(("127.0.0.1", port), _Handler)
         except OSError as error:
-            raise UndertowError(f"Cannot serve the page on port {port}: {error.strerror}. Choose another --port.") from error
+            raise UndertowError(
+                f"Cannot serve the page on port {port}: {error.strerror}. Choose another --port."
+            ) from error
         self.address = f"http://127.0.0.1:{self.server_port}/"
 
     def handle_error(self, request: Any, client_address: Any) -> None:

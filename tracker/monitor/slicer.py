@@ -21,7 +21,9 @@ _NAME_BYTES = 20
 def _image(volume: ArrayMessage) -> Any:
     lps_from_ijk = np.diag([*volume.header.spacing_mm, 1.0])
     lps_from_ijk[:3, 3] = volume.header.origin_mm
-    return pyigtl.ImageMessage(volume.values, RAS_FROM_LPS @ lps_from_ijk, "ras", volume.header.t_capture_us / 1e6, "Undertow CT")
+    return pyigtl.ImageMessage(
+        volume.values, RAS_FROM_LPS @ lps_from_ijk, "ras", volume.header.t_capture_us / 1e6, "Undertow CT"
+    )
 
 
 def _transforms(state: State) -> Iterator[Any]:
@@ -29,7 +31,11 @@ def _transforms(state: State) -> Iterator[Any]:
         ras = np.eye(4)
         ras[:, 3] = RAS_FROM_LPS @ (*target.position_mm, 1)
         # Device names are 20 ASCII bytes, so one that must be cut is numbered to keep it apart.
-        short = name if name.isascii() and len(name) <= _NAME_BYTES else f"{number} {name}".encode("ascii", "replace")[:_NAME_BYTES].decode()
+        short = (
+            name
+            if name.isascii() and len(name) <= _NAME_BYTES
+            else f"{number} {name}".encode("ascii", "replace")[:_NAME_BYTES].decode()
+        )
         yield pyigtl.TransformMessage(ras, state.t_capture_us / 1e6, short)
 
 
@@ -45,8 +51,15 @@ class _Client(socketserver.BaseRequestHandler):
         with self.server.subscribe() as subscriber, suppress(OSError):
             while True:
                 state, volume = subscriber.state(0.1), subscriber.array("volume", 0)
-                gate = "permit" if subscriber.permitted else f"hold: {state.reason if state and state.gate == 'hold' else 'no_data'}"
-                messages = [pyigtl.StringMessage(gate, device_name="Undertow gate"), *(_transforms(state) if state else ())]
+                gate = (
+                    "permit"
+                    if subscriber.permitted
+                    else f"hold: {state.reason if state and state.gate == 'hold' else 'no_data'}"
+                )
+                messages = [
+                    pyigtl.StringMessage(gate, device_name="Undertow gate"),
+                    *(_transforms(state) if state else ()),
+                ]
                 if volume and time.monotonic() >= next_volume:
                     next_volume = time.monotonic() + 1 / self.server.volume_hz
                     messages.append(_image(volume))

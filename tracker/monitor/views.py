@@ -30,7 +30,11 @@ class _Plane:
 
 
 def encoded(pixels: Array) -> dict[str, Any]:
-    return {"width": pixels.shape[1], "height": pixels.shape[0], "pixels": base64.b64encode(pixels.astype(np.uint8).tobytes()).decode()}
+    return {
+        "width": pixels.shape[1],
+        "height": pixels.shape[0],
+        "pixels": base64.b64encode(pixels.astype(np.uint8).tobytes()).decode(),
+    }
 
 
 class Views:
@@ -50,11 +54,16 @@ class Views:
             self._planes.append(_Plane(name, across, down, points.astype(np.float32), steps))
 
     def _outlines(self, source_mm: Array) -> dict[str, list[list[list[float]]]]:
-        voxel = np.rint((source_mm - self._grid.origin_mm) / self._grid.spacing_mm).astype(int).clip(0, np.array(self._grid.shape[::-1]) - 1)
+        voxel = (
+            np.rint((source_mm - self._grid.origin_mm) / self._grid.spacing_mm)
+            .astype(int)
+            .clip(0, np.array(self._grid.shape[::-1]) - 1)
+        )
         flat, outlines = np.ravel_multi_index(tuple(np.moveaxis(voxel, -1, 0)[::-1]), self._grid.shape), {}
         for name, (labels, label) in self._shapes.items():
             if (inside := labels.ravel()[flat] == label).any():
-                outlines[name] = [line[::3].round(1).tolist() for line in contour_generator(z=inside).lines(0.5) if len(line) > 8]  # type: ignore[index]
+                lines = map(np.asarray, contour_generator(z=inside).lines(0.5))
+                outlines[name] = [line[::3].round(1).tolist() for line in lines if len(line) > 8]
         return outlines
 
     def render(self, dvf: Array, grid: Grid) -> list[dict[str, Any]]:
@@ -63,7 +72,7 @@ class Views:
             pull_mm, axes = sample(dvf, grid, plane.points_mm), [plane.across, plane.down]
             hu = sample(self._hu, self._grid, source_mm := plane.points_mm + pull_mm)
             sparse = (slice(_ARROW_EVERY // 2, None, _ARROW_EVERY),) * 2
-            rows, columns = (index[sparse] for index in np.indices(hu.shape))
+            rows, columns = np.indices(hu.shape)[:, *sparse]
             arrows = np.dstack([columns, rows, pull_mm[sparse][..., axes] / plane.step_mm])
             views.append(
                 encoded(np.interp(hu, _WINDOW_HU, (0, 255)))
@@ -73,7 +82,9 @@ class Views:
                     "origin_mm": plane.points_mm[0, 0, axes].tolist(),
                     "step_mm": plane.step_mm.tolist(),
                     "outlines": self._outlines(source_mm),
-                    "arrows": arrows[(hu[sparse] > -960) & (np.hypot(arrows[..., 2], arrows[..., 3]) > 0.4)].round(1).tolist(),
+                    "arrows": arrows[(hu[sparse] > -960) & (np.hypot(arrows[..., 2], arrows[..., 3]) > 0.4)]
+                    .round(1)
+                    .tolist(),
                 }
             )
         return views

@@ -99,7 +99,7 @@ class BaselineLearner:
                 if w and s.camera == camera and s.reading.points.any()
             ]
             if own:
-                # Where a frame has a hole, its fused skin stands in, so that no cell's mean leans to one end of the breath.
+                # Where a frame has a hole, its fused skin stands in, so no cell's mean leans to one end of a breath.
                 shares = [w for w, _ in own]
                 rises[camera] = np.average(
                     [np.where(s.reading.points > 0, s.reading.rise_mm, s.fused_mm) for _, s in own], 0, shares

@@ -138,5 +138,7 @@ class Warper:
     def warp(self, dvf: Array, nearest: bool = False) -> Array:
         out = np.empty(self.output.shape, np.int16)
         ends = np.linspace(0, len(out), 3 * _THREADS + 1).astype(int).tolist()
-        list(_POOL.map(lambda first, last: _warp(out, first, last, self._ct, dvf, *self._maps, nearest), ends, ends[1:]))
+        list(
+            _POOL.map(lambda first, last: _warp(out, first, last, self._ct, dvf, *self._maps, nearest), ends, ends[1:])
+        )
         return out

@@ -47,7 +47,11 @@ def from_sketch(path: Path, grid: Grid, hu: Array) -> dict[str, Array]:
         if rows := sorted([table.number(row, n) for n in range(1, 6)] for row in table.rows if row.cell(0) == organ):
             levels, *bounds = np.transpose(rows)
             left, right, front, back = (np.interp(z, levels, bound) for bound in bounds)
-            oval = np.abs((2 * x - left - right) / (right - left)) ** 2.3 + np.abs((2 * y - front - back) / (back - front)) ** 2.3 < 1
+            oval = (
+                np.abs((2 * x - left - right) / (right - left)) ** 2.3
+                + np.abs((2 * y - front - back) / (back - front)) ** 2.3
+                < 1
+            )
             masks[organ] = oval & (z > levels[0] - 1.5) & (z < levels[-1] + 1.5) & ((hu > -250) | (organ != "Heart"))
     return masks
 

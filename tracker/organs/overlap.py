@@ -17,4 +17,8 @@ def overlap(truth: Array, other: Array, grid: Grid, contoured_slices_only: bool 
     a, b = truth[box], other[box]
     surfaces = [np.argwhere(mask & ~ndimage.binary_erosion(mask)) * grid.spacing_mm[::-1] for mask in (a, b)]
     distances = np.concatenate([KDTree(to).query(of)[0] for of, to in (surfaces, surfaces[::-1])])
-    return {"dice": float(2 * (a & b).sum() / (a.sum() + b.sum())), "hd95_mm": float(np.percentile(distances, 95)), "asd_mm": float(distances.mean())}
+    return {
+        "dice": float(2 * (a & b).sum() / (a.sum() + b.sum())),
+        "hd95_mm": float(np.percentile(distances, 95)),
+        "asd_mm": float(distances.mean()),
+    }

@@ -16,14 +16,20 @@ def _trachea(anatomy: Anatomy) -> Array:
     pixel_mm2, start = (x[1] - x[0]) * (y[1] - y[0]), int(np.abs(z - (high[2] - 15)).argmin())
     labels, count = ndimage.label(air[start])
     areas = np.bincount(labels.ravel(), minlength=count + 1)[1:] * pixel_mm2
-    offsets = np.abs(x[0] + np.reshape(ndimage.center_of_mass(air[start], labels, range(1, count + 1)), (-1, 2))[:, 1] * (x[1] - x[0]) - (low[0] + high[0]) / 2)
+    offsets = np.abs(
+        x[0]
+        + np.reshape(ndimage.center_of_mass(air[start], labels, range(1, count + 1)), (-1, 2))[:, 1] * (x[1] - x[0])
+        - (low[0] + high[0]) / 2
+    )
     if not (likely := (areas > 60) & (areas < 700) & (offsets < 25)).any():
         return found
     found[start] = labels == 1 + np.where(likely, areas, 0).argmax()
     for step, steps in ((1, range(start + 1, len(z))), (-1, range(start - 1, -1, -1))):
         for k in steps:
             before = found[k - step]
-            here = ndimage.binary_propagation(before & air[k], mask=air[k] & ndimage.binary_dilation(before, iterations=2))
+            here = ndimage.binary_propagation(
+                before & air[k], mask=air[k] & ndimage.binary_dilation(before, iterations=2)
+            )
             if not here.any() or np.ptp(x[here.any(axis=0)]) > 32 or z[k] > high[2] + 25:
                 break
             found[k] = here
@@ -53,7 +59,11 @@ def _canal(anatomy: Anatomy) -> Array:
         step = np.array([np.sin(angle), np.cos(angle)]) / anatomy.grid.spacing_mm[1::-1]
         ring.append(np.max([np.roll(bone, np.rint(step * reach).astype(int), (1, 2)) for reach in (9, 11, 13)], axis=0))
     inside = ndimage.gaussian_filter(np.clip(np.abs(anatomy.hu - 30) / 150, 0, 1.5), (1, 1.8, 1.8))
-    score = np.mean(ring, axis=0) - 1.2 * inside - 9 * ((np.abs(x - (low[0] + high[0]) / 2) > 30) | (y < (low[1] + high[1]) / 2 - 10))
+    score = (
+        np.mean(ring, axis=0)
+        - 1.2 * inside
+        - 9 * ((np.abs(x - (low[0] + high[0]) / 2) > 30) | (y < (low[1] + high[1]) / 2 - 10))
+    )
     best = score.copy()
     for k in range(1, len(best)):
         best[k] += np.maximum(best[k - 1], ndimage.maximum_filter(best[k - 1], 3) - 0.08)
@@ -64,7 +74,10 @@ def _canal(anatomy: Anatomy) -> Array:
     rows, columns = np.transpose(path[::-1])
     if score[np.arange(len(rows)), rows, columns].mean() < 0.15:
         return np.zeros(anatomy.grid.shape, bool)
-    at_x, at_y = (ndimage.gaussian_filter1d(axis.ravel()[index], 3, mode="nearest")[:, None, None] for axis, index in ((x, columns), (y, rows)))
+    at_x, at_y = (
+        ndimage.gaussian_filter1d(axis.ravel()[index], 3, mode="nearest")[:, None, None]
+        for axis, index in ((x, columns), (y, rows))
+    )
     return (np.hypot(x - at_x, y - at_y) < _CANAL_MM) & (z < high[2] + 60)
 
 

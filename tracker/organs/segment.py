@@ -61,5 +61,7 @@ def segment(scan: Scan, model: OrganModel, anatomy: Anatomy | None = None) -> di
 
     with ThreadPoolExecutor(os.cpu_count() if model.on_cpu else 1) as pool:
         list(pool.map(predict, range(len(hu))))
-        pieces = pool.map(lambda organ, probability: _one_piece(probability, grid, organ in TUBES), ORGANS, probabilities)
+        pieces = pool.map(
+            lambda organ, probability: _one_piece(probability, grid, organ in TUBES), ORGANS, probabilities
+        )
         return {organ: found for organ, found in zip(ORGANS, pieces, strict=True) if found}

@@ -26,7 +26,11 @@ def slice_stack(scan: Scan, anatomy: Anatomy, design: Design, margin: int = 0) -
     half = (np.array(design.shape[:0:-1]) + 2 * margin - 1) / 2 * (dx, dy)
     first_z = scan.grid.origin_mm[2] + max((low[2] - _BEYOND_MM[0] - scan.grid.origin_mm[2]) // dz, 0) * dz
     centre = (low + high)[:2] / 2 + (0, 10)
-    grid = Grid.spanning(vector([*(centre - half), first_z]), [*(centre + half), min(high[2] + _BEYOND_MM[1], scan.grid.end_mm[2] + dz / 2)], design.finest_mm)
+    grid = Grid.spanning(
+        vector([*(centre - half), first_z]),
+        [*(centre + half), min(high[2] + _BEYOND_MM[1], scan.grid.end_mm[2] + dz / 2)],
+        design.finest_mm,
+    )
     hu, (x, y, z) = resample(scan.hu, scan.grid, grid), grid.axes()
     hu[:, (y < scan.grid.origin_mm[1]) | (y > scan.grid.end_mm[1])] = AIR_HU
     hu[..., (x < scan.grid.origin_mm[0]) | (x > scan.grid.end_mm[0])] = AIR_HU

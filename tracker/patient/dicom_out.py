@@ -29,7 +29,7 @@ _STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"
 
 def item(**tags: Any) -> Dataset:
     data = Dataset()
-    data.update(tags)
+    data.update(tags)  # type: ignore[arg-type]
     return data
 
 
@@ -42,15 +42,24 @@ def _refer(data: Dataset) -> Dataset:
     return item(ReferencedSOPClassUID=data.SOPClassUID, ReferencedSOPInstanceUID=data.SOPInstanceUID)
 
 
-def _instance(like: Dataset, kind: str, modality: str, description: str, series: str | None = None, **tags: Any) -> Dataset:
+def _instance(
+    like: Dataset, kind: str, modality: str, description: str, series: str | None = None, **tags: Any
+) -> Dataset:
     """A new object of the same patient, study and frame of reference."""
     now = datetime.now()
     data = item(SpecificCharacterSet="ISO_IR 192", **{keyword: str(like.get(keyword) or "") for keyword in _KEPT})
-    data.update(item(SOPClassUID=kind, SOPInstanceUID=uid.generate_uid(), SeriesInstanceUID=series or uid.generate_uid(), Modality=modality))
+    data.update(
+        item(
+            SOPClassUID=kind,
+            SOPInstanceUID=uid.generate_uid(),
+            SeriesInstanceUID=series or uid.generate_uid(),
+            Modality=modality,
+        )
+    )
     data.update(item(SeriesNumber=900, InstanceNumber=1, SeriesDescription=description[:64], Manufacturer="Undertow"))
     data.update(item(ManufacturerModelName="Undertow", SoftwareVersions=version("undertow"), DeviceSerialNumber="0"))
     data.update(item(InstanceCreationDate=f"{now:%Y%m%d}", InstanceCreationTime=f"{now:%H%M%S}"))
-    data.update(tags)
+    data.update(tags)  # type: ignore[arg-type]
     return data
 
 
@@ -85,9 +94,24 @@ def write_ct(scan: Scan, like: Dataset, description: str, number: int, folder: P
     folder.mkdir(parents=True)
     series, headers = uid.generate_uid(), []
     for k, z_mm in enumerate(scan.grid.axes()[2]):
-        data = _instance(like, uid.CTImageStorage, "CT", description, series, **_pixel_tags(scan.hu[k], scan.grid, z_mm))
-        data.update(item(ImageType=["DERIVED", "SECONDARY", "AXIAL"], SeriesNumber=number, InstanceNumber=k + 1, BodyPartExamined="CHEST"))
-        data.update(item(DerivationDescription="Synthesized by deforming the planning CT. Not a scan.", KVP=like.get("KVP"), AcquisitionNumber=None))
+        data = _instance(
+            like, uid.CTImageStorage, "CT", description, series, **_pixel_tags(scan.hu[k], scan.grid, z_mm)
+        )
+        data.update(
+            item(
+                ImageType=["DERIVED", "SECONDARY", "AXIAL"],
+                SeriesNumber=number,
+                InstanceNumber=k + 1,
+                BodyPartExamined="CHEST",
+            )
+        )
+        data.update(
+            item(
+                DerivationDescription="Synthesized by deforming the planning CT. Not a scan.",
+                KVP=like.get("KVP"),
+                AcquisitionNumber=None,
+            )
+        )
         data.update(item(PatientPosition=like.get("PatientPosition") or "HFS", RescaleSlope=1, RescaleIntercept=0))
         _save(data, folder / f"CT.{k + 1:04d}.dcm")
         del data.PixelData
@@ -114,12 +138,20 @@ class Region:
         plane = self.share[int(at)] * (1 - at % 1) + self.share[min(int(at) + 1, len(z) - 1)] * (at % 1)
         if plane.max() <= 0.5:
             return []
-        lines = contour_generator(np.r_[x[0] - dx, x, x[-1] + dx], np.r_[y[0] - dy, y, y[-1] + dy], np.pad(plane, 1)).lines(0.5)
-        return [np.column_stack([line[:-1], np.full(len(line) - 1, z_mm)]) for line in lines if len(line) > 3]
+        lines = contour_generator(
+            np.r_[x[0] - dx, x, x[-1] + dx], np.r_[y[0] - dy, y, y[-1] + dy], np.pad(plane, 1)
+        ).lines(0.5)
+        return [
+            np.column_stack([line[:-1], np.full(len(line) - 1, z_mm)])
+            for line in map(np.asarray, lines)
+            if len(line) > 3
+        ]
 
 
 def _contour(outline: Array, image: Dataset) -> Dataset:
-    contour = item(ContourImageSequence=[_refer(image)], ContourGeometricType="CLOSED_PLANAR", NumberOfContourPoints=len(outline))
+    contour = item(
+        ContourImageSequence=[_refer(image)], ContourGeometricType="CLOSED_PLANAR", NumberOfContourPoints=len(outline)
+    )
     text = "\\".join(map(str, outline.round(3).ravel().tolist())).encode()
     text += b" " * (len(text) % 2)
     # Already encoded, since pydicom would make an object of every number.
@@ -132,22 +164,46 @@ def write_structures(regions: list[Region], images: list[Dataset], description: 
     """Marked as automatic and unapproved, with contours on the planes of `images`."""
     like, now = images[0], datetime.now()
     by_height = sorted({round(float(image.ImagePositionPatient[2]), 3): image for image in images}.items())
-    series = item(SeriesInstanceUID=like.SeriesInstanceUID, ContourImageSequence=[_refer(image) for _, image in by_height])
-    study = item(ReferencedSOPClassUID=_STUDY_CLASS, ReferencedSOPInstanceUID=like.StudyInstanceUID, RTReferencedSeriesSequence=[series])
-    data = _instance(like, uid.RTStructureSetStorage, "RTSTRUCT", "Undertow, automatic", OperatorsName="", ApprovalStatus="UNAPPROVED")
+    series = item(
+        SeriesInstanceUID=like.SeriesInstanceUID, ContourImageSequence=[_refer(image) for _, image in by_height]
+    )
+    study = item(
+        ReferencedSOPClassUID=_STUDY_CLASS,
+        ReferencedSOPInstanceUID=like.StudyInstanceUID,
+        RTReferencedSeriesSequence=[series],
+    )
+    data = _instance(
+        like,
+        uid.RTStructureSetStorage,
+        "RTSTRUCT",
+        "Undertow, automatic",
+        OperatorsName="",
+        ApprovalStatus="UNAPPROVED",
+    )
     data.update(item(StructureSetLabel="Undertow auto", StructureSetDescription=description[:1024]))
     data.update(item(StructureSetDate=f"{now:%Y%m%d}", StructureSetTime=f"{now:%H%M%S}"))
-    data.ReferencedFrameOfReferenceSequence = [item(FrameOfReferenceUID=like.FrameOfReferenceUID, RTReferencedStudySequence=[study])]
+    data.ReferencedFrameOfReferenceSequence = [
+        item(FrameOfReferenceUID=like.FrameOfReferenceUID, RTReferencedStudySequence=[study])
+    ]
     data.StructureSetROISequence, data.ROIContourSequence, data.RTROIObservationsSequence = [], [], []
     for number, region in enumerate(regions, 1):
-        roi = item(ROINumber=number, ROIName=region.name[:64], ROIGenerationAlgorithm="AUTOMATIC", ROIDescription=region.note)
+        roi = item(
+            ROINumber=number, ROIName=region.name[:64], ROIGenerationAlgorithm="AUTOMATIC", ROIDescription=region.note
+        )
         roi.ReferencedFrameOfReferenceUID = like.FrameOfReferenceUID
         drawn = item(ReferencedROINumber=number, ROIDisplayColor=list(_COLOURS[(number - 1) % len(_COLOURS)]))
         if contours := [_contour(outline, image) for z_mm, image in by_height for outline in region.outlines(z_mm)]:
             drawn.ContourSequence = contours
         data.StructureSetROISequence.append(roi)
         data.ROIContourSequence.append(drawn)
-        data.RTROIObservationsSequence.append(item(ObservationNumber=number, ReferencedROINumber=number, RTROIInterpretedType=region.kind, ROIInterpreter=""))
+        data.RTROIObservationsSequence.append(
+            item(
+                ObservationNumber=number,
+                ReferencedROINumber=number,
+                RTROIInterpretedType=region.kind,
+                ROIInterpreter="",
+            )
+        )
     _save(data, path)
 
 
@@ -155,8 +211,12 @@ def write_dose(gy: Array, grid: Grid, like: Dataset, comment: str, path: Path) -
     """`like` is the planned dose, whose kind and plan this one shares."""
     scale = float(f"{max(gy.max(), 1e-6) / 65_000:.8g}")
     tags = _pixel_tags(np.rint(gy.astype(float).clip(0) / scale).astype("<u2"), grid, grid.origin_mm[2])
-    data = _instance(like, uid.RTDoseStorage, "RTDOSE", "Undertow, accumulated", OperatorsName="", DoseComment=comment[:64], **tags)
-    data.update(item(NumberOfFrames=len(gy), FrameIncrementPointer=Tag("GridFrameOffsetVector"), DoseGridScaling=f"{scale:.8g}"))
+    data = _instance(
+        like, uid.RTDoseStorage, "RTDOSE", "Undertow, accumulated", OperatorsName="", DoseComment=comment[:64], **tags
+    )
+    data.update(
+        item(NumberOfFrames=len(gy), FrameIncrementPointer=Tag("GridFrameOffsetVector"), DoseGridScaling=f"{scale:.8g}")
+    )
     data.GridFrameOffsetVector = _decimals(np.arange(len(gy)) * grid.spacing_mm[2])
     for keyword in ("DoseUnits", "DoseType", "DoseSummationType", "ReferencedRTPlanSequence"):
         if keyword in like:
@@ -167,15 +227,26 @@ def write_dose(gy: Array, grid: Grid, like: Dataset, comment: str, path: Path) -
 def write_registration(dvf: Array, grid: Grid, planning: list[Dataset], phase: list[Dataset], path: Path) -> None:
     """Each point of the phase, plus its vector, is its place in the planning CT: the same direction as ITK's."""
     now = datetime.now()
-    field = item(ImagePositionPatient=_decimals(grid.origin_mm), ImageOrientationPatient=_AXIAL, GridDimensions=list(grid.shape[::-1]))
+    field = item(
+        ImagePositionPatient=_decimals(grid.origin_mm),
+        ImageOrientationPatient=_AXIAL,
+        GridDimensions=list(grid.shape[::-1]),
+    )
     field.GridResolution, field.VectorGridData = list(grid.spacing_mm), dvf.astype("<f4").tobytes()
     source = item(SourceFrameOfReferenceUID=planning[0].FrameOfReferenceUID, DeformableRegistrationGridSequence=[field])
     source.ReferencedImageSequence, source.RegistrationTypeCodeSequence = [_refer(image) for image in planning], []
-    data = _instance(phase[0], uid.DeformableSpatialRegistrationStorage, "REG", f"{phase[0].SeriesDescription}, from planning")
-    data.update(item(ContentDate=f"{now:%Y%m%d}", ContentTime=f"{now:%H%M%S}", ContentLabel="UNDERTOW", ContentDescription=""))
+    data = _instance(
+        phase[0], uid.DeformableSpatialRegistrationStorage, "REG", f"{phase[0].SeriesDescription}, from planning"
+    )
+    data.update(
+        item(ContentDate=f"{now:%Y%m%d}", ContentTime=f"{now:%H%M%S}", ContentLabel="UNDERTOW", ContentDescription="")
+    )
     data.update(item(ContentCreatorName="", BodyPartExamined="CHEST", DeformableRegistrationSequence=[source]))
     data.ReferencedSeriesSequence = [
-        item(SeriesInstanceUID=images[0].SeriesInstanceUID, ReferencedInstanceSequence=[_refer(image) for image in images])
+        item(
+            SeriesInstanceUID=images[0].SeriesInstanceUID,
+            ReferencedInstanceSequence=[_refer(image) for image in images],
+        )
         for images in (planning, phase)
     ]
     _save(data, path)

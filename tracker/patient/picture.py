@@ -40,7 +40,10 @@ def draw_case(case: Case, path: Path) -> None:
             if share.min() < 0.5 < share.max():
                 axes.contour(coordinates[across], coordinates[up], share, [0.5], colors=colour, linewidths=1)
         for organ in case.manifest.organs:
-            if not organ.name.startswith("Lung") and (inside := case.arrays["labels"].take(at, axis=2 - through) == organ.label).any():
+            if (
+                not organ.name.startswith("Lung")
+                and (inside := case.arrays["labels"].take(at, axis=2 - through) == organ.label).any()
+            ):
                 axes.contour(coordinates[across], coordinates[up], inside, [0.5], colors="violet", linewidths=1)
         _mark(axes, case, across, up)
         axes.set_title(name)

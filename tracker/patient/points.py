@@ -32,7 +32,8 @@ def read_points(path: Path) -> dict[str, Vector]:
             continue
         if header and any(row.cells[len(header) :]):
             raise UndertowError(
-                f"{path}, line {row.line}: there are more values than columns. With decimal commas, separate by semicolons."
+                f"{path}, line {row.line}: there are more values than columns. With decimal commas, "
+                "separate by semicolons."
             )
         name = row.cell(columns[0])
         if not name or name in points:

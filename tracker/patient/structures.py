@@ -24,7 +24,7 @@ def _encloses(outline: Array, point: Array) -> bool:
 
 def _coordinates(contour: Dataset) -> Array:
     """Parsed straight from the file's text, since pydicom makes an object of every number."""
-    value = contour.get_item("ContourData").value  # type: ignore[union-attr]
+    value = contour.get_item("ContourData").value
     return np.array(value.rstrip(b"\0").split(b"\\") if isinstance(value, bytes) else value, float).reshape(-1, 3)
 
 

@@ -146,7 +146,11 @@ def find_study(
 
     def own(files: list[Dataset]) -> list[Dataset]:
         patient, frames = series.tag("PatientID"), (None, series.tag("FrameOfReferenceUID"))
-        return [file for file in files if str(file.get("PatientID") or "") == patient and file.get("FrameOfReferenceUID") in frames]
+        return [
+            file
+            for file in files
+            if str(file.get("PatientID") or "") == patient and file.get("FrameOfReferenceUID") in frames
+        ]
 
     drawn = structures.read_structures(structure_set) if structure_set else []
     return Study(source_of(series), phases, drawn, own(contents.plans), own(contents.doses))

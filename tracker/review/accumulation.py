@@ -47,7 +47,9 @@ def through_planned(fractions: list[Moments], step: FrameStep, planned: Dose) ->
         if not (bins := beam_bins(moments)):
             raise UndertowError(f"The gate never permitted in recording {number}, so it has no dose. Leave it out.")
         beam_s = sum(one.beam_s for one in bins)
-        yield from (Exposure(one.beam_s / beam_s / len(fractions), one.dvf(step), step.model.grid, planned) for one in bins)
+        yield from (
+            Exposure(one.beam_s / beam_s / len(fractions), one.dvf(step), step.model.grid, planned) for one in bins
+        )
 
 
 def through_phases(folders: list[Path], case: str, planned: Dose) -> Iterator[Exposure]:
@@ -61,10 +63,17 @@ def through_phases(folders: list[Path], case: str, planned: Dose) -> Iterator[Ex
             raise UndertowError(f"{folder} was synthesized from another case, or has no beam time. Give the right one.")
         for phase in (phase for phase in made.phases if phase.beam_s):
             if not (file := folder / phase.folder / "dose.dcm").exists():
-                raise UndertowError(f"Phase {phase.name} had beam time. Compute the plan on it, and save the dose as {file}.")
+                raise UndertowError(
+                    f"Phase {phase.name} had beam time. Compute the plan on it, and save the dose as {file}."
+                )
             dose, field = read_dose(file), sitk.ReadImage(folder / phase.folder / "dvf.mha")
-            if any(dose.header.get(k) != planned.header.get(k) for k in ("PatientID", "FrameOfReferenceUID", "DoseUnits", "DoseSummationType")):
-                raise UndertowError(f"{file} differs from the planned dose in patient, frame, units or summation. Export it alike.")
+            if any(
+                dose.header.get(k) != planned.header.get(k)
+                for k in ("PatientID", "FrameOfReferenceUID", "DoseUnits", "DoseSummationType")
+            ):
+                raise UndertowError(
+                    f"{file} differs from the planned dose in patient, frame, units or summation. Export it alike."
+                )
             grid = Grid(field.GetSize()[::-1], vector(field.GetOrigin()), vector(field.GetSpacing()))
             yield Exposure(phase.beam_s / beam_s / len(folders), sitk.GetArrayFromImage(field), grid, dose)
 
@@ -74,7 +83,10 @@ def planned_dose(study: Study, path: Path | None) -> Dose:
     if path is None and len(whole) != 1:
         raise UndertowError(f"The planning folder holds {len(whole)} doses for this CT. Name one with --planned-dose.")
     dose = read_dose(path or Path(str(whole[0].filename)))
-    if any(str(dose.header.get(keyword) or "") != study.reference.tag(keyword) for keyword in ("PatientID", "FrameOfReferenceUID")):
+    if any(
+        str(dose.header.get(keyword) or "") != study.reference.tag(keyword)
+        for keyword in ("PatientID", "FrameOfReferenceUID")
+    ):
         raise UndertowError("The planned dose is of another patient or frame of reference than the CT. Give this CT's.")
     return dose
 
@@ -87,14 +99,18 @@ class Figure(msgspec.Struct, frozen=True):
     notes: list[str]
 
 
-def compare_doses(study: Study, gated: list[str], planned: Dose, delivered: Dose, own: list[str]) -> tuple[list[Figure], list[dict[str, Dvh]]]:
+def compare_doses(
+    study: Study, gated: list[str], planned: Dose, delivered: Dose, own: list[str]
+) -> tuple[list[Figure], list[dict[str, Dvh]]]:
     """The paper's five figures and the user's own, given as STRUCTURE:METRIC. Also both sets of DVHs."""
     names = [structure.name for structure in study.structures if structure.planes()]
     organs = match_organs(names)
     lungs = [organs[side] for side in ("Lung_L", "Lung_R") if side in organs]
     wanted = [(name, "D99") for name in gated if name in names]
     wanted += [(_LUNGS if len(lungs) == 2 else lungs[0], metric) for metric in ("D1500cc", "D950cc") if lungs]
-    wanted += [(organs[organ], metric) for organ, metric in (("Heart", "D15cc"), ("SpinalCord", "D0.35cc")) if organ in organs]
+    wanted += [
+        (organs[organ], metric) for organ, metric in (("Heart", "D15cc"), ("SpinalCord", "D0.35cc")) if organ in organs
+    ]
     for name, _, metric in (text.rpartition(":") for text in own):
         if name not in names or metric == "CI":
             raise UndertowError(f"Write each --metric as STRUCTURE:D95, with a structure from: {', '.join(names)}.")
@@ -105,4 +121,7 @@ def compare_doses(study: Study, gated: list[str], planned: Dose, delivered: Dose
     both = [dvhs_of(needed, dose) for dose in (planned, delivered)]
     for dvhs in both if len(lungs) == 2 else ():
         dvhs[_LUNGS] = dvhs[lungs[0]] + dvhs[lungs[1]]
-    return [Figure(name, metric, both[0][name].metric(metric), both[1][name].metric(metric), notes_of(both[0][name])) for name, metric in wanted], both
+    return [
+        Figure(name, metric, both[0][name].metric(metric), both[1][name].metric(metric), notes_of(both[0][name]))
+        for name, metric in wanted
+    ], both

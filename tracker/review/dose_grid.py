@@ -11,7 +11,12 @@ from tracker.geometry.grid import Array, Grid, vector
 from tracker.patient import dicom
 from tracker.patient.scan import check_size
 
-_PARTS = {"BEAM": "one beam", "FRACTION": "one fraction group", "BRACHY": "one brachytherapy set-up", "CONTROL_POINT": "one control point"}
+_PARTS = {
+    "BEAM": "one beam",
+    "FRACTION": "one fraction group",
+    "BRACHY": "one brachytherapy set-up",
+    "CONTROL_POINT": "one control point",
+}
 
 
 @dataclass(frozen=True)
@@ -28,7 +33,9 @@ class Dose:
         notes = [] if kind in ("PLAN", "MULTI_PLAN") else [f"The dose is for {part}, not the whole plan."]
         if self.header.get("DoseUnits") != "GY":
             notes.append("The dose is relative, not in Gy.")
-        return notes + [f"The dose is of type {self.header.DoseType}."] * (self.header.get("DoseType") not in ("PHYSICAL", None))
+        return notes + [f"The dose is of type {self.header.DoseType}."] * (
+            self.header.get("DoseType") not in ("PHYSICAL", None)
+        )
 
 
 def read_dose(path: Path) -> Dose:
@@ -36,7 +43,10 @@ def read_dose(path: Path) -> Dose:
     try:
         check_size(data.Rows * data.Columns * data.NumberOfFrames)
         values = data.pixel_array.reshape(-1, data.Rows, data.Columns) * np.float32(data.DoseGridScaling)
-        offsets, corner = np.array(data.GridFrameOffsetVector, float).reshape(len(values)), np.array(data.ImagePositionPatient, float)
+        offsets, corner = (
+            np.array(data.GridFrameOffsetVector, float).reshape(len(values)),
+            np.array(data.ImagePositionPatient, float),
+        )
         across, down = np.reshape(np.array(data.ImageOrientationPatient, float), (2, 3))
     except (AttributeError, ValueError, TypeError, RuntimeError) as error:
         raise UndertowError(f"{path} holds no 3-D dose grid ({error}). Export the dose as a volume.") from error
@@ -44,7 +54,10 @@ def read_dose(path: Path) -> Dose:
         raise UndertowError(f"{path} is not an axial 3-D dose of a supine or prone patient. Export it on axial planes.")
     # The third axis is row × column, which points to the feet where one of those is mirrored.
     z = offsets if offsets[0] else corner[2] + offsets * np.cross(across, down)[2]
-    x, y = (corner[n] + np.arange(values.shape[2 - n]) * float(data.PixelSpacing[1 - n]) * np.sign(d[n]) for n, d in enumerate((across, down)))
+    x, y = (
+        corner[n] + np.arange(values.shape[2 - n]) * float(data.PixelSpacing[1 - n]) * np.sign(d[n])
+        for n, d in enumerate((across, down))
+    )
     for axis, along in enumerate((z, y, x)):
         values = values.take(np.argsort(along), axis)
     x, y, z = np.sort(x), np.sort(y), np.sort(z)

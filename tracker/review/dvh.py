@@ -20,7 +20,9 @@ _METRIC = re.compile(r"(?P<kind>[DV])(?P<amount>\d+(\.\d+)?)(?P<unit>%|cc|Gy|Gy_
 
 
 @njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
-def _add_plane(bins: Array, totals: Array, edges: Array, heights: Array, dose: Array, frame: Array, step_mm: float, per_gy: float) -> None:
+def _add_plane(
+    bins: Array, totals: Array, edges: Array, heights: Array, dose: Array, frame: Array, step_mm: float, per_gy: float
+) -> None:
     """`heights` are (z, thickness). `totals` gather the dose × volume, the least, the most and the volume outside."""
     low, high = edges[:, 1].min(), edges[:, 1].max()
     rows = int((high - low) / step_mm) + 2
@@ -72,7 +74,14 @@ class Dvh:
 
     def __add__(self, other: "Dvh") -> "Dvh":
         least, most = min(self.least, other.least), max(self.most, other.most)
-        return Dvh(self.bins_cc + other.bins_cc, self.bin_gy, self.gy_cc + other.gy_cc, least, most, self.outside_cc + other.outside_cc)
+        return Dvh(
+            self.bins_cc + other.bins_cc,
+            self.bin_gy,
+            self.gy_cc + other.gy_cc,
+            least,
+            most,
+            self.outside_cc + other.outside_cc,
+        )
 
     @property
     def inside_cc(self) -> float:
@@ -118,8 +127,14 @@ def dvh_of(planes: dict[float, list[Array]], dose: Dose, slice_mm: float) -> Dvh
     """`slice_mm` is the thickness of a structure that has one plane only."""
     levels, edges = np.array(sorted(planes)), {level: edges_of(outlines) for level, outlines in planes.items()}
     lows, highs = slabs(levels, slice_mm)
-    box_mm3 = sum(np.prod(np.ptp(edges[level][:, :2], axis=0)) * (high - low) for level, low, high in zip(levels, lows, highs, strict=True))
-    step_mm, bin_gy = float(np.clip((box_mm3 / _SAMPLES) ** (1 / 3), *_STEPS_MM)), max(float(dose.values.max()), 1e-9) * 1.0001 / _BINS
+    box_mm3 = sum(
+        np.prod(np.ptp(edges[level][:, :2], axis=0)) * (high - low)
+        for level, low, high in zip(levels, lows, highs, strict=True)
+    )
+    step_mm, bin_gy = (
+        float(np.clip((box_mm3 / _SAMPLES) ** (1 / 3), *_STEPS_MM)),
+        max(float(dose.values.max()), 1e-9) * 1.0001 / _BINS,
+    )
     bins, totals = np.zeros(_BINS), np.array([0, 1e30, -1e30, 0])
     for at, level in enumerate(levels):
         heights = _heights(levels, at, (lows[at], highs[at]), step_mm)
@@ -132,7 +147,13 @@ def conformity(target: Dvh, dose: Dose, prescription_gy: float) -> float | None:
     if not (dose.values >= prescription_gy).any() or not target.inside_cc:
         return None
     hot = np.argwhere(dose.values >= prescription_gy)[:, ::-1] * dose.grid.spacing_mm + dose.grid.origin_mm
-    (left, front, bottom), (right, back, top) = hot.min(axis=0) - dose.grid.spacing_mm, hot.max(axis=0) + dose.grid.spacing_mm
+    (left, front, bottom), (right, back, top) = (
+        hot.min(axis=0) - dose.grid.spacing_mm,
+        hot.max(axis=0) + dose.grid.spacing_mm,
+    )
     box = [np.array([[left, front], [right, front], [right, back], [left, back]])]
-    covered, isodose = (d.metric(f"V{prescription_gy:f}Gy_cc") or 0.0 for d in (target, dvh_of({(bottom + top) / 2: box}, dose, top - bottom)))
+    covered, isodose = (
+        d.metric(f"V{prescription_gy:f}Gy_cc") or 0.0
+        for d in (target, dvh_of({(bottom + top) / 2: box}, dose, top - bottom))
+    )
     return covered**2 / (target.inside_cc * isodose) if isodose else None

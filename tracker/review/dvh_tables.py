@@ -22,8 +22,12 @@ _NOTICED_SHARE = 0.001
 
 def read_pair(structures_path: Path, dose_path: Path) -> tuple[list[Structure], Dose]:
     structure_set, dose = dicom.read_file(structures_path, "RTSTRUCT"), read_dose(dose_path)
-    if structure_set.get("PatientID") != dose.header.get("PatientID") or dose.header.get("FrameOfReferenceUID") not in frames_of(structure_set):
-        raise UndertowError(f"{structures_path} and {dose_path} are of different patients or frames of reference. Give a matching pair.")
+    if structure_set.get("PatientID") != dose.header.get("PatientID") or dose.header.get(
+        "FrameOfReferenceUID"
+    ) not in frames_of(structure_set):
+        raise UndertowError(
+            f"{structures_path} and {dose_path} are of different patients or frames of reference. Give a matching pair."
+        )
     return read_structures(structure_set), dose
 
 
@@ -33,7 +37,9 @@ def dvhs_of(structures: list[Structure], dose: Dose) -> dict[str, Dvh]:
     for number, structure in enumerate(structures, 1):
         if planes := structure.planes():
             if max(np.ptp(outline[:, 2]) for outlines in planes.values() for outline in outlines) > 0.1:
-                raise UndertowError(f"{structure.name!r} is not contoured on axial planes. Export it on the CT's axial slices.")
+                raise UndertowError(
+                    f"{structure.name!r} is not contoured on axial planes. Export it on the CT's axial slices."
+                )
             closed[f"{structure.name} ({number})" if structure.name in closed else structure.name] = planes
     if not closed:
         raise UndertowError("No structure has closed contours. Give a structure set with volumes.")
@@ -50,7 +56,10 @@ def notes_of(dvh: Dvh) -> list[str]:
 
 def tabulate(dvhs: dict[str, Dvh], dose: Dose, metrics: list[str], prescription_gy: float | None = None) -> Rows:
     return {
-        name: {metric: conformity(dvh, dose, prescription_gy or np.inf) if metric == "CI" else dvh.metric(metric) for metric in metrics}
+        name: {
+            metric: conformity(dvh, dose, prescription_gy or np.inf) if metric == "CI" else dvh.metric(metric)
+            for metric in metrics
+        }
         | {"outside_dose_grid_cc": dvh.outside_cc, "notes": dose.caveats + notes_of(dvh)}
         for name, dvh in dvhs.items()
     }
@@ -62,7 +71,12 @@ def write_csv(rows: Rows, path: Path) -> None:
         writer.writerow(["structure", *next(iter(rows.values()))])
         for name, row in rows.items():
             # A spreadsheet would run a name that starts like a formula.
-            writer.writerow(["'" * name.lstrip().startswith(("=", "+", "-", "@")) + name, *(" ".join(v) if isinstance(v, list) else v for v in row.values())])
+            writer.writerow(
+                [
+                    "'" * name.lstrip().startswith(("=", "+", "-", "@")) + name,
+                    *(" ".join(v) if isinstance(v, list) else v for v in row.values()),
+                ]
+            )
 
 
 def plot(first: dict[str, Dvh], second: dict[str, Dvh] | None = None, title: str = "", unit: str = "Gy") -> "Figure":
@@ -75,9 +89,15 @@ def plot(first: dict[str, Dvh], second: dict[str, Dvh] | None = None, title: str
         for dvhs, style in ((first, "-"), (second or {}, "--")):
             if name in dvhs:
                 doses, volumes = (values[::40] for values in dvhs[name].curve())
-                (line,) = axes.plot(doses, 100 * volumes / max(volumes[0], 1e-12), style, color=f"C{n}", linewidth=1.5 + n // 10)
+                (line,) = axes.plot(
+                    doses, 100 * volumes / max(volumes[0], 1e-12), style, color=f"C{n}", linewidth=1.5 + n // 10
+                )
                 lines += [line] * (style == "-")
-    legend = figure.legend(lines, [f" {name[:40]}" + " (partly outside the grid)" * bool(notes_of(dvh)) for name, dvh in first.items()], loc="outside right upper")
+    legend = figure.legend(
+        lines,
+        [f" {name[:40]}" + " (partly outside the grid)" * bool(notes_of(dvh)) for name, dvh in first.items()],
+        loc="outside right upper",
+    )
     for text in legend.get_texts():
         text.set_parse_math(False)
     axes.set(xlabel=f"Dose, {unit}", ylabel="Volume, %", xlim=(0, None), ylim=(0, 101))

@@ -39,7 +39,10 @@ def recorded(recording: Recording, step: FrameStep) -> Moments:
     """Without reading the clouds."""
     preamble = recording.preamble
     if preamble.case != step.case.hash:
-        raise UndertowError(f"{recording.path} was recorded with case {preamble.case or '(none)'}, not {step.case.hash}. Give that case.")
+        raise UndertowError(
+            f"{recording.path} was recorded with case {preamble.case or '(none)'}, not {step.case.hash}. "
+            "Give that case."
+        )
 
     def moments() -> Iterator[Moment]:
         last, first_us = None, None
@@ -72,7 +75,12 @@ def from_folder(folder: Path, step: FrameStep, rate_hz: float, units: Units | No
     files, found = listed(folder, CLOUD_SUFFIXES + _MASK_SUFFIXES), []
     for n, path in enumerate(files):
         if path.suffix.lower() in _MASK_SUFFIXES:
-            cloud = Cloud(transform(np.linalg.inv(step.cameras[camera].patient_from_camera), _mask_cloud(path, step.case.anatomy)), camera)
+            cloud = Cloud(
+                transform(
+                    np.linalg.inv(step.cameras[camera].patient_from_camera), _mask_cloud(path, step.case.anatomy)
+                ),
+                camera,
+            )
         elif units:
             cloud = Cloud(read_cloud(path), camera, units=units)
         else:
@@ -80,7 +88,9 @@ def from_folder(folder: Path, step: FrameStep, rate_hz: float, units: Units | No
         try:
             frame = step(cloud)
         except Fault as fault:
-            raise UndertowError(f"{path} cannot be tracked: {fault.reason}. Check its units and place, or remove it.") from fault
+            raise UndertowError(
+                f"{path} cannot be tracked: {fault.reason}. Check its units and place, or remove it."
+            ) from fault
         found.append(Moment(n / rate_hz, 1 / rate_hz, frame.depth_mm, frame.motion()))
     if not found:
         raise UndertowError(f"{folder} holds no clouds or body masks. Check the folder.")
@@ -117,17 +127,29 @@ def sorted_bins(moments: Moments, by: str, count: int, at_s: list[float]) -> lis
     if not len(times_s):
         raise UndertowError("Nothing was tracked in this recording. Check its states with `undertow report`.")
     if by == "phase":
-        which, names = np.rint(_phases(times_s, depths_mm) * count) % count, [f"{100 * n / count:02.0f}%" for n in range(count)]
+        which, names = (
+            np.rint(_phases(times_s, depths_mm) * count) % count,
+            [f"{100 * n / count:02.0f}%" for n in range(count)],
+        )
     elif by == "amplitude":
-        levels = np.linspace(*np.percentile(depths_mm, (2, 98)), count)
-        which, names = np.abs(depths_mm[:, None] - levels).argmin(axis=1).astype(float), [f"{level:.1f} mm" for level in levels]
+        low_mm, high_mm = np.percentile(depths_mm, (2, 98))
+        levels = np.linspace(low_mm, high_mm, count)
+        which, names = (
+            np.abs(depths_mm[:, None] - levels).argmin(axis=1).astype(float),
+            [f"{level:.1f} mm" for level in levels],
+        )
     else:
         wanted_s = times_s if by == "frame" else np.array(at_s)
         if len(wanted_s) > _MOST_BINS:
-            raise UndertowError(f"That would be {len(wanted_s):,} CTs; the limit is {_MOST_BINS}. Use --by phase, or --at.")
+            raise UndertowError(
+                f"That would be {len(wanted_s):,} CTs; the limit is {_MOST_BINS}. Use --by phase, or --at."
+            )
         nearest = np.abs(times_s[:, None] - wanted_s).argmin(axis=0)
         if (missed := np.abs(times_s[nearest] - wanted_s) > 0.25).any():
-            raise UndertowError(f"Nothing was tracked at {wanted_s[missed][0]:g} s. Tracking ran from {times_s[0]:.1f} to {times_s[-1]:.1f} s.")
+            raise UndertowError(
+                f"Nothing was tracked at {wanted_s[missed][0]:g} s. "
+                f"Tracking ran from {times_s[0]:.1f} to {times_s[-1]:.1f} s."
+            )
         which, names = np.full(len(times_s), np.nan), [f"{time_s:.2f} s" for time_s in wanted_s]
         which[nearest] = range(len(nearest))
     bins: dict[int, Bin] = {}

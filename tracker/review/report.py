@@ -19,7 +19,8 @@ from tracker.stream.recording import Recording
 
 _STYLE = """
 body { font: 14px/1.4 system-ui, sans-serif; max-width: 60rem; margin: 2rem auto; padding: 0 1rem; color: #111 }
-table { border-collapse: collapse; margin: .5rem 0 } img { width: 100% } h2 { margin: 1.6rem 0 .3rem; break-after: avoid }
+table { border-collapse: collapse; margin: .5rem 0 } img { width: 100% }
+h2 { margin: 1.6rem 0 .3rem; break-after: avoid }
 td, th { padding: .15rem 1.2rem .15rem 0; text-align: left; border-bottom: 1px solid #ddd; vertical-align: top }
 tr, img { break-inside: avoid } @page { margin: 15mm } @media print { body { margin: 0; font-size: 11px } }
 """
@@ -27,10 +28,14 @@ tr, img { break-inside: avoid } @page { margin: 15mm } @media print { body { mar
 
 def _table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     def cells(tag: str, values: Sequence[object]) -> str:
-        texts = ("–" if value is None else f"{value:.2f}" if isinstance(value, float) else str(value) for value in values)
+        texts = (
+            "–" if value is None else f"{value:.2f}" if isinstance(value, float) else str(value) for value in values
+        )
         return "<tr>" + "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts) + "</tr>"
 
-    return f"<table><thead>{cells('th', head) if head else ''}</thead>{''.join(cells('td', row) for row in rows)}</table>"
+    return (
+        f"<table><thead>{cells('th', head) if head else ''}</thead>{''.join(cells('td', row) for row in rows)}</table>"
+    )
 
 
 def _picture(figure: Figure, description: str) -> str:
@@ -46,7 +51,9 @@ def _motion(line: Timeline) -> Figure:
         motion.fill_between(times_s, low[:, n], high[:, n], color=f"C{n}", linewidth=1, label=label)
     motion.legend(ncols=3, loc="lower left")
     motion.set_ylabel("Target from its plan, mm")
-    gate.fill_between(times_s, 100 * np.minimum(line.permitted[:used] / line.column_s, 1), step="mid", color="seagreen", linewidth=0)
+    gate.fill_between(
+        times_s, 100 * line.permitted[:used] / line.covered[:used].clip(1e-9), step="mid", color="seagreen", linewidth=0
+    )
     gate.set(ylabel="Permitted, %", ylim=(0, 105))
     drift.plot(times_s, high[:, 3], color="black")
     drift.set(ylabel="Drift, mm", xlabel="Seconds", ylim=(0, None), xlim=(0, max(line.seconds, 1)))
@@ -58,24 +65,43 @@ def _latency(line: Timeline, budget_ms: float) -> Figure:
     axes = figure.subplots()
     axes.stairs(line.latencies, np.arange(len(line.latencies) + 1) * LATENCY_STEP_MS, fill=True)
     axes.axvline(budget_ms, color="black", linestyle="--", label="Budget")
-    axes.set(xlim=(0, 1.1 * max(budget_ms, line.latency_ms(100) or 0)), yscale="symlog", xlabel="Capture to state, ms", ylabel="Frames")
+    axes.set(
+        xlim=(0, 1.1 * max(budget_ms, line.latency_ms(100) or 0)),
+        yscale="symlog",
+        xlabel="Capture to state, ms",
+        ylabel="Frames",
+    )
     axes.legend()
     return figure
 
 
 def _flat(values: dict[str, object], prefix: str = "") -> Iterable[tuple[str, object]]:
     for name, value in values.items():
-        yield from _flat(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)] * (value is not None)
+        yield from (
+            _flat(value, f"{prefix}{name}.")
+            if isinstance(value, dict)
+            else [(prefix + name, value)] * (value is not None)
+        )
 
 
-def render(recording: Recording, case: Case, figures: list[accumulation.Figure], dvhs: list[dict[str, Dvh]], dose_notes: list[str]) -> str:
+def render(
+    recording: Recording,
+    case: Case,
+    figures: list[accumulation.Figure],
+    dvhs: list[dict[str, Dvh]],
+    dose_notes: list[str],
+) -> str:
     preamble, target = recording.preamble, next((t.name for t in case.manifest.targets if t.gated), None)
     line, budget_ms = Timeline(recording.states(), target), preamble.settings.budgets.state_ms
     started = datetime.fromtimestamp(line.first_us / 1e6, UTC).astimezone()
     summary = [
         ("Started", f"{started:%Y-%m-%d %H:%M:%S %Z}, for {line.seconds:.0f} s"),
         ("Target shown", target),
-        ("Duty cycle", f"{line.permitted.sum() / max(line.seconds, 1e-9):.0%}: permitted for {line.permitted.sum():.0f} s, with {line.hold_count} holds"),
+        (
+            "Duty cycle",
+            f"{line.permitted.sum() / max(line.seconds, 1e-9):.0%}: permitted for {line.permitted.sum():.0f} s, "
+            f"with {line.hold_count} holds",
+        ),
         ("Largest drift, mm", float(np.nanmax(line.high[:, 3])) if np.isfinite(line.high[:, 3]).any() else None),
         ("Warnings", ", ".join(sorted(line.warnings)) or "none"),
     ]
@@ -88,8 +114,14 @@ def render(recording: Recording, case: Case, figures: list[accumulation.Figure],
             "Dose",
             "".join(f"<p>{escape(note)}</p>" for note in dose_notes)
             + (
-                _picture(dvh_tables.plot(*dvhs, title="Planned (solid) and delivered (dashed)"), "Planned and delivered DVHs")
-                + _table(("Structure", "Metric", "Planned", "Delivered", ""), [(f.structure, f.metric, f.planned, f.delivered, " ".join(f.notes)) for f in figures])
+                _picture(
+                    dvh_tables.plot(dvhs[0], dvhs[1], title="Planned (solid) and delivered (dashed)"),
+                    "Planned and delivered DVHs",
+                )
+                + _table(
+                    ("Structure", "Metric", "Planned", "Delivered", ""),
+                    [(f.structure, f.metric, f.planned, f.delivered, " ".join(f.notes)) for f in figures],
+                )
                 if figures
                 else ""
             ),
@@ -97,24 +129,47 @@ def render(recording: Recording, case: Case, figures: list[accumulation.Figure],
         (
             "Latency",
             _picture(_latency(line, budget_ms), "Latency against its budget")
-            + _table(("Median ms", "p99 ms", "Longest ms", "Budget ms", "Frames over it"), [(*map(line.latency_ms, (50, 99, 100)), budget_ms, late)]),
+            + _table(
+                ("Median ms", "p99 ms", "Longest ms", "Budget ms", "Frames over it"),
+                [(*map(line.latency_ms, (50, 99, 100)), budget_ms, late)],
+            ),
         ),
         (
             "Calibration",
-            _table(("Camera", "Calibrated", "Residual mm", "Delay ms"), [(name, c.calibrated, c.residual_rms_mm, c.delay_ms) for name, c in cameras])
+            _table(
+                ("Camera", "Calibrated", "Residual mm", "Delay ms"),
+                [(name, c.calibrated, c.residual_rms_mm, c.delay_ms) for name, c in cameras],
+            )
             if cameras
             else "<p>No room file was used: the clouds came in room space.</p>",
         ),
         (
             "Model and settings",
-            _table((), [("case", preamble.case), ("model", preamble.model), ("engine", preamble.engine), ("run", preamble.run), *_flat(msgspec.to_builtins(preamble.settings))]),
+            _table(
+                (),
+                [
+                    ("case", preamble.case),
+                    ("model", preamble.model),
+                    ("engine", preamble.engine),
+                    ("run", preamble.run),
+                    *_flat(msgspec.to_builtins(preamble.settings)),
+                ],
+            ),
         ),
         (
             "Holds",
-            _table(("Reason", "", "Seconds"), [(reason, PLAIN_WORDS.get(reason), s) for reason, s in line.reason_s.most_common() if reason != "ok"])
-            + _table(("From s", "For s", "Reasons"), [(hold.start_s, hold.seconds, ", ".join(hold.reasons)) for hold in line.holds])
-            + f"<p>The first {len(line.holds):,} of {line.hold_count:,} holds are listed.</p>" * (line.hold_count > len(line.holds)),
+            _table(
+                ("Reason", "", "Seconds"),
+                [(reason, PLAIN_WORDS.get(reason), s) for reason, s in line.reason_s.most_common() if reason != "ok"],
+            )
+            + _table(
+                ("From s", "For s", "Reasons"),
+                [(hold.start_s, hold.seconds, ", ".join(hold.reasons)) for hold in line.holds],
+            )
+            + f"<p>The first {len(line.holds):,} of {line.hold_count:,} holds are listed.</p>"
+            * (line.hold_count > len(line.holds)),
         ),
     ]
     body = "".join(f"<h2>{title}</h2>{content}" for title, content in sections)
-    return f'<!doctype html><html lang="en"><meta charset="utf-8"><title>Undertow report</title><style>{_STYLE}</style><h1>Fraction report</h1>{body}</html>'
+    head = f'<meta charset="utf-8"><title>Undertow report</title><style>{_STYLE}</style>'
+    return f'<!doctype html><html lang="en">{head}<h1>Fraction report</h1>{body}</html>'

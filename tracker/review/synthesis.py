@@ -45,7 +45,11 @@ def planning_of(case: Case, folder: Path, series: str | None = None, structures:
     """The export that the case was made from. A case holds no identity, so DICOM output needs it."""
     study = find_study(folder, series_name=series, structures_path=structures)
     scan = study.reference.read()
-    if not study.reference.series or scan.grid != case.manifest.ct_grid or not np.array_equal(scan.hu, case.arrays["ct"]):
+    if (
+        not study.reference.series
+        or scan.grid != case.manifest.ct_grid
+        or not np.array_equal(scan.hu, case.arrays["ct"])
+    ):
         raise UndertowError(f"{folder} is not the DICOM CT that this case was prepared from. Give that folder.")
     return study
 
@@ -65,7 +69,9 @@ class _Movable:
     @classmethod
     def of(cls, structure: Structure, grid: Grid) -> "_Movable":
         points = np.vstack(structure.outlines())
-        box = grid.part(grid.slices_within(Grid.spanning(points.min(axis=0) - _REACH_MM, points.max(axis=0) + _REACH_MM, 1.0)))
+        box = grid.part(
+            grid.slices_within(Grid.spanning(points.min(axis=0) - _REACH_MM, points.max(axis=0) + _REACH_MM, 1.0))
+        )
         # Coarse CTs get finer pixels here, so that no outline is shifted by them.
         fine = Grid.spanning(box.origin_mm, box.end_mm, np.minimum(box.spacing_mm, (1.0, 1.0, np.inf)))
         return cls(structure.name, structure.kind, Scan(rasterise(structure.planes(), fine) * np.int16(_INSIDE), fine))
@@ -75,19 +81,32 @@ class _Movable:
         return dicom_out.Region(self.name, self.kind, self.scan.grid, share, "Moved by the synthesized deformation.")
 
 
-def synthesize(step: FrameStep, bins: list[Bin], study: Study | None, folder: Path, report: Callable[[str], None]) -> Synthesis:
+def synthesize(
+    step: FrameStep, bins: list[Bin], study: Study | None, folder: Path, report: Callable[[str], None]
+) -> Synthesis:
     """Without a `study`, only NIfTI and ITK images are written."""
     grid = step.case.manifest.ct_grid
-    planning, images = Scan(step.case.arrays["ct"], grid).longer(), study.reference.series.headers if study and study.reference.series else []
+    planning, images = (
+        Scan(step.case.arrays["ct"], grid).longer(),
+        study.reference.series.headers if study and study.reference.series else [],
+    )
     closed = [structure for structure in study.structures if structure.planes()] if study else []
     movables, gated = [_Movable.of(s, grid) for s in closed], {t.name for t in step.case.manifest.targets if t.gated}
     targets = gated & {s.name for s in closed} or {s.name for s in tumours(closed)}
-    most, total, swept = np.full(grid.shape, -1024, np.int16), np.zeros(grid.shape, np.int32), np.zeros(grid.shape, bool)
+    most, total, swept = (
+        np.full(grid.shape, -1024, np.int16),
+        np.zeros(grid.shape, np.int32),
+        np.zeros(grid.shape, bool),
+    )
 
     def write_ct(hu: Array, name: str, number: int, place: Path) -> list[Dataset]:
         place.mkdir(parents=True)
         sitk.WriteImage(itk_image(hu, grid), place / "ct.nii")
-        return dicom_out.write_ct(Scan(hu, grid), images[0], f"Synthesized {name}", 900 + number, place / "dicom") if images else []
+        return (
+            dicom_out.write_ct(Scan(hu, grid), images[0], f"Synthesized {name}", 900 + number, place / "dicom")
+            if images
+            else []
+        )
 
     phases = []
     for number, one in enumerate(bins):
@@ -98,7 +117,9 @@ def synthesize(step: FrameStep, bins: list[Bin], study: Study | None, folder: Pa
         slices = write_ct(hu, one.name, number, place)
         sitk.WriteImage(itk_image(dvf, dvf_grid), place / "dvf.mha")
         if regions := [movable.moved(dvf, dvf_grid) for movable in movables]:
-            dicom_out.write_structures(regions, slices, f"The planning structures, moved to {one.name}.", place / "dicom" / "RS.dcm")
+            dicom_out.write_structures(
+                regions, slices, f"The planning structures, moved to {one.name}.", place / "dicom" / "RS.dcm"
+            )
         for region in regions:
             if region.name in targets:
                 box = grid.slices_within(region.grid)
@@ -108,11 +129,15 @@ def synthesize(step: FrameStep, bins: list[Bin], study: Study | None, folder: Pa
         phases.append(Phase(place.name, one.name, one.beam_s))
         report(f"Synthesized {one.name}.")
     write_ct(most, "MIP", len(bins), folder / "mip")
-    slices = write_ct(np.rint(total / np.float32(len(bins))).astype(np.int16), "average", len(bins) + 1, folder / "average")
+    slices = write_ct(
+        np.rint(total / np.float32(len(bins))).astype(np.int16), "average", len(bins) + 1, folder / "average"
+    )
     if swept.any():
         sitk.WriteImage(itk_image(swept.view(np.uint8), grid), folder / "itv.nii.gz")
         itv = dicom_out.Region("ITV", "CTV", grid, swept, "Wherever the gated structures lie in any phase.")
-        dicom_out.write_structures([itv], slices, "The internal target volume.", folder / "average" / "dicom" / "RS.dcm")
+        dicom_out.write_structures(
+            [itv], slices, "The internal target volume.", folder / "average" / "dicom" / "RS.dcm"
+        )
     else:
         report("There is no internal target volume, since that needs a target structure from --planning.")
     synthesis = Synthesis(1, step.case.hash, step.engine.model.hash, phases)

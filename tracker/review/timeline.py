@@ -21,12 +21,12 @@ class Hold:
 
 
 class Timeline:
-    """`columns` are stretches of `column_s`: the least and most of x, y, z and drift, and the permitted seconds."""
+    """Per stretch of `column_s`: the least and most of x, y, z and drift; seconds in all, and permitted."""
 
     def __init__(self, states: Iterable[State], target: str | None) -> None:
         self.first_us, self.seconds, self.column_s = 0, 0.0, 0.05
         self.low, self.high = np.full((2, _COLUMNS, 4), np.nan)
-        self.permitted = np.zeros(_COLUMNS)
+        self.covered, self.permitted = np.zeros((2, _COLUMNS))
         self.holds: list[Hold] = []
         self.hold_count = 0
         self.reason_s: Counter[str] = Counter()
@@ -44,14 +44,23 @@ class Timeline:
     def _add(self, state: State, seconds: float, target: str | None) -> None:
         while self.seconds >= _COLUMNS * self.column_s:
             self.column_s, blank = 2 * self.column_s, np.full((_COLUMNS // 2, 4), np.nan)
-            self.low, self.high = np.vstack([np.fmin(self.low[::2], self.low[1::2]), blank]), np.vstack([np.fmax(self.high[::2], self.high[1::2]), blank])
-            self.permitted = np.pad(self.permitted[::2] + self.permitted[1::2], (0, _COLUMNS // 2))
+            self.low, self.high = (
+                np.vstack([np.fmin(self.low[::2], self.low[1::2]), blank]),
+                np.vstack([np.fmax(self.high[::2], self.high[1::2]), blank]),
+            )
+            self.covered, self.permitted = (
+                np.pad(s[::2] + s[1::2], (0, _COLUMNS // 2)) for s in (self.covered, self.permitted)
+            )
         column = int(self.seconds / self.column_s)
         if target in state.targets and state.breathing:
-            values = (*state.targets[target].displacement_mm, np.nan if state.breathing.drift_mm is None else state.breathing.drift_mm)
+            values = (
+                *state.targets[target].displacement_mm,
+                np.nan if state.breathing.drift_mm is None else state.breathing.drift_mm,
+            )
             self.low[column], self.high[column] = np.fmin(self.low[column], values), np.fmax(self.high[column], values)
         self.reason_s[state.reason] += seconds  # type: ignore[assignment]
         self.warnings.update(state.warnings)
+        self.covered[column] += seconds
         if state.gate == "permit":
             self.permitted[column] += seconds
             self._hold = None
@@ -65,4 +74,6 @@ class Timeline:
 
     def latency_ms(self, percentile: float) -> float | None:
         total = self.latencies.cumsum()
-        return float((np.searchsorted(total, total[-1] * percentile / 100) + 1) * LATENCY_STEP_MS) if total[-1] else None
+        return (
+            float((np.searchsorted(total, total[-1] * percentile / 100) + 1) * LATENCY_STEP_MS) if total[-1] else None
+        )

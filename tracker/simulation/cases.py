@@ -40,4 +40,9 @@ def phases_of(patient: SimulatedPatient, planning: Scan, count: int = 10) -> dic
 
 
 def case_of(scan: Scan, targets: list[Target], phases: list[Source] | None = None, organs: bool = False) -> Case:
-    return build_case(scan, Study(Source("simulated", lambda: scan), phases or []), targets, Request(ct_state="exhale", organs={} if organs else None))
+    return build_case(
+        scan,
+        Study(Source("simulated", lambda: scan), phases or []),
+        targets,
+        Request(ct_state="exhale", organs={} if organs else None),
+    )

@@ -61,7 +61,9 @@ class Player:
         ]
         self._cameras[0][0].capture(patient.skin)  # Compiles the renderer before the clock starts.
 
-    def play(self, rate_hz: float, seconds: float | None, obstacles: Callable[[float], list[Array]] = lambda _: []) -> Iterator[tuple[int, float]]:
+    def play(
+        self, rate_hz: float, seconds: float | None, obstacles: Callable[[float], list[Array]] = lambda _: []
+    ) -> Iterator[tuple[int, float]]:
         """Send frames, yielding each one's `seq` and the patient's time. Rendering is not the service's delay."""
         try:
             for time_s in ticks(rate_hz, seconds):

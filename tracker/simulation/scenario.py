@@ -15,7 +15,7 @@ _HELD_S = (24.0, 32.0)
 def depth(time_s: float) -> float:
     time_s %= _LENGTH_S
     breath = 0.0 if _HELD_S[0] < time_s < _HELD_S[1] else np.sin(np.pi * time_s / _BREATH_S) ** 4
-    return float(breath + 1.3 * np.exp(-(((time_s - _COUGH_S) / 0.1) ** 2)))
+    return float(breath + 2.2 * np.exp(-(((time_s - _COUGH_S) / 0.1) ** 2)))
 
 
 def caption(time_s: float) -> str:
@@ -27,4 +27,8 @@ def obstacles(patient: SimulatedPatient, time_s: float) -> list[Array]:
     """The gantry swings in from the side, and out again."""
     start, end = _BLOCKED_S
     inward = np.interp(time_s % _LENGTH_S, (start - 1, start, end - 0.5, end), (0, 1, 1, 0))
-    return [scene.plate(patient.anatomy.grid.centre_mm + (-60 - 260 * (1 - inward), -450, -130), 110, 300)] if inward else []
+    return (
+        [scene.plate(patient.anatomy.grid.centre_mm + (-60 - 260 * (1 - inward), -450, -130), 110, 300)]
+        if inward
+        else []
+    )

@@ -37,7 +37,12 @@ class BulkPublisher:
     def publish(self, job: BulkJob) -> None:
         """The small ones first."""
         if "skin" in job.topics and self._outlet.wanted("skin"):
-            self._send("skin", job.state, np.where(job.surface.seen, job.surface.rise_mm, np.nan).astype(np.float32)[:, None], self._cells)
+            self._send(
+                "skin",
+                job.state,
+                np.where(job.surface.seen, job.surface.rise_mm, np.nan).astype(np.float32)[:, None],
+                self._cells,
+            )
         for topic, (make, grid) in self._products.items():
             in_time = topic == "dvf" or now_us() - job.state.t_capture_us < self._budget_us
             if job.frame and topic in job.topics and in_time and self._outlet.wanted(topic):

@@ -84,11 +84,17 @@ class Recorder:
     def add_state(self, state: State) -> None:
         self._queue.put(state)
 
-    def add_event(self, event: Event, received_us: int, decided: State | None = None, motion: Array | None = None) -> None:
+    def add_event(
+        self, event: Event, received_us: int, decided: State | None = None, motion: Array | None = None
+    ) -> None:
         entry = Entry(
             self._events,
             received_us,
-            *((decided.t_publish_us, decided.gate, decided.reason, decided.valid_until_us) if decided else (received_us, "hold", "", 0)),
+            *(
+                (decided.t_publish_us, decided.gate, decided.reason, decided.valid_until_us)
+                if decided
+                else (received_us, "hold", "", 0)
+            ),
             cloud=event.header if isinstance(event, Cloud) else None,
             control=event if isinstance(event, Control) else None,
             fault=event if isinstance(event, Reason) else None,
@@ -151,7 +157,10 @@ class Recording:
                 if opcode == Opcode.CHANNEL:
                     channel = Channel.read(ReadDataStream(file))
                     topics[channel.id] = channel.topic
-                elif opcode == Opcode.MESSAGE and (topic := topics.get(_MESSAGE.unpack(file.read(_MESSAGE.size))[0])) in wanted:
+                elif (
+                    opcode == Opcode.MESSAGE
+                    and (topic := topics.get(_MESSAGE.unpack(file.read(_MESSAGE.size))[0])) in wanted
+                ):
                     yield topic, file.read(length - _MESSAGE.size)
 
     def states(self) -> Iterator[State]:
@@ -171,6 +180,8 @@ class Recording:
 
     def events(self) -> Iterator[Recorded]:
         for entry, points in self._entries("cloud"):
-            event = Cloud.of(entry.cloud, points) if entry.cloud and points is not None else entry.control or entry.fault
+            event = (
+                Cloud.of(entry.cloud, points) if entry.cloud and points is not None else entry.control or entry.fault
+            )
             assert event is not None
             yield Recorded(entry, event)

@@ -46,7 +46,10 @@ class Skin:
         trunk = (x > low[0] - 50) & (x < high[0] + 50) & (z[:, None] < high[2] + 5) & (z[:, None] > low[2] - 200)
         usable = trunk & (-outward[1] > _FLANK_FACING[0])
         # Beside the lungs, the trunk ends where its flank first gets steep. What lies beyond is an arm.
-        usable &= np.cumsum(~usable & (x > high[0]), axis=1) + np.cumsum((~usable & (x < low[0]))[:, ::-1], axis=1)[:, ::-1] == 0
+        usable &= (
+            np.cumsum(~usable & (x > high[0]), axis=1) + np.cumsum((~usable & (x < low[0]))[:, ::-1], axis=1)[:, ::-1]
+            == 0
+        )
         self.front_mm = np.where(usable, self.outline_mm, np.nan).astype(np.float32)
 
         share = self._average(usable, self.cells)

@@ -43,9 +43,8 @@ def _print(results: "Results") -> None:
     )
     if results.radius95:
         print(
-            "radius95_mm covers {covered:.1%} of errors. Its median is {median_mm:.2f} mm; the mean error is {mean_error_mm:.2f} mm.".format(
-                **results.radius95
-            )
+            "radius95_mm covers {covered:.1%} of errors. Its median is {median_mm:.2f} mm; "
+            "the mean error is {mean_error_mm:.2f} mm.".format(**results.radius95)
         )
 
 

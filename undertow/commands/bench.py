@@ -80,7 +80,8 @@ def latency(
         show(("", "p50 ms", "p99 ms", "max ms", "p50", "dropped %"), rows)
         shape = " × ".join(map(str, found.output_shape))
         print(
-            f"Y = {y_ms:.0f} ms. {found.frames} frames, {found.engine}, volume {shape}, memory {found.memory_mb:.0f} MB, started in {found.start_s} s."
+            f"Y = {y_ms:.0f} ms. {found.frames} frames, {found.engine}, volume {shape}, "
+            f"memory {found.memory_mb:.0f} MB, started in {found.start_s} s."
         )
     check_budgets(found.misses(budget_ms))
 
@@ -177,9 +178,8 @@ def compare(
     ]
     show(("96 × 256 × 256", "target p50 ms", "p99 ms", "volume p50 ms", "p99 ms", "off by mm", "off by HU"), cells)
     print(
-        "The warp alone takes {ours_ms:.1f} ms; SimpleITK takes {simpleitk_ms:.0f} ms. {voxels_over_1_hu} voxels differ by over 1 HU.".format(
-            **warps
-        )
+        "The warp alone takes {ours_ms:.1f} ms; SimpleITK takes {simpleitk_ms:.0f} ms. "
+        "{voxels_over_1_hu} voxels differ by over 1 HU.".format(**warps)
     )
 
 
@@ -275,7 +275,9 @@ def rooms(
 
 
 @app.command()
-def dvh(folder: Annotated[Path, Argument(help="Nelms's test set, with analytical.csv.")], as_json: AsJson = False) -> None:
+def dvh(
+    folder: Annotated[Path, Argument(help="Nelms's test set, with analytical.csv.")], as_json: AsJson = False
+) -> None:
     """DVH figures against their exact values, beside dicompyler-core."""
     from msgspec.structs import astuple
 
@@ -301,5 +303,8 @@ def dose(
     if as_json:
         print(to_json(errors))
     else:
-        rows = [(name, PAPER_GY[name.split()[-1]], *(max(map(abs, v)) for v in found.values())) for name, found in errors.items()]
+        rows = [
+            (name, PAPER_GY[name.split()[-1]], *(max(map(abs, v)) for v in found.values()))
+            for name, found in errors.items()
+        ]
         show(("Largest difference, Gy", "Paper", *next(iter(errors.values()))), rows)

@@ -48,12 +48,16 @@ def demo(
         say(f"Open the monitor: {stack.enter_context(monitor_process(folder, service))}")
         subscriber = stack.enter_context(Subscriber(service.about["state"]))
         live = stack.enter_context(Live(console=Console(stderr=True), auto_refresh=False, transient=True))
-        for seq, time_s in Player(case, patient, service.about["input"]).play(_RATE_HZ, seconds, partial(scenario.obstacles, patient)):
+        for seq, time_s in Player(case, patient, service.about["input"]).play(
+            _RATE_HZ, seconds, partial(scenario.obstacles, patient)
+        ):
             while (state := subscriber.state(0.02)) and state.tracking and state.frames["simulator"] < seq:
                 pass
             note = f"{time_s:5.1f} s, {scenario.caption(time_s)}"
             if state and state.tracking:
-                error, motion = (float(np.linalg.norm(at - truth(time_s))) for at in (state.targets["GTV"].position_mm, planned))
+                error, motion = (
+                    float(np.linalg.norm(at - truth(time_s))) for at in (state.targets["GTV"].position_mm, planned)
+                )
                 rows.append((error, motion, state.timing_us["total"] / 1000, state.gate == "permit"))
                 note += f": error {error:.1f} mm, true motion {motion:.1f} mm, latency {rows[-1][2]:.1f} ms"
             if live.console.is_terminal and seq % 3 == 0:
@@ -71,7 +75,8 @@ def demo(
         "duty_cycle": float(permits.mean()),
     }
     summary = (
-        "Tracked {frames} simulated frames. Mean target error {error_mm:.1f} mm ({no_motion_mm:.1f} mm assuming no motion), "
+        "Tracked {frames} simulated frames. "
+        "Mean target error {error_mm:.1f} mm ({no_motion_mm:.1f} mm assuming no motion), "
         "median latency {latency_ms:.1f} ms, beam permitted {duty_cycle:.0%} of the time."
     )
     print(to_json(result) if as_json else summary.format(**result))

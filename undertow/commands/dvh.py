@@ -8,7 +8,9 @@ from typer import Argument, Option
 from tracker.errors import UndertowError
 from undertow.commands.common import AsJson, Overwrite, printable, say, show, to_json
 
-Metrics = Annotated[list[str] | None, Option("--metric", help="Add one, such as D90, D2cc, V20Gy (%) or V20Gy_cc. Repeatable.")]
+Metrics = Annotated[
+    list[str] | None, Option("--metric", help="Add one, such as D90, D2cc, V20Gy (%) or V20Gy_cc. Repeatable.")
+]
 Prescription = Annotated[float | None, Option(min=0.001, help="Adds Paddick's conformity index, CI, at this dose.")]
 Plot = Annotated[Path | None, Option(help="Draw the DVHs to this PNG.")]
 
@@ -52,13 +54,18 @@ def dvh(
     if as_json:
         print(to_json(rows))
     else:
-        show(("Structure", *metrics), [(name + " *" * bool(row["notes"]), *(row[m] for m in metrics)) for name, row in rows.items()])
+        show(
+            ("Structure", *metrics),
+            [(name + " *" * bool(row["notes"]), *(row[m] for m in metrics)) for name, row in rows.items()],
+        )
     for note in notes:
         say(note) if as_json else print(f"* {printable(note)}")
 
 
 def compare_dvh(
-    files: Annotated[list[Path], Argument(metavar="RTSTRUCT_A RTDOSE_A RTSTRUCT_B RTDOSE_B ...", help="Four files for each patient.")],
+    files: Annotated[
+        list[Path], Argument(metavar="RTSTRUCT_A RTDOSE_A RTSTRUCT_B RTDOSE_B ...", help="Four files for each patient.")
+    ],
     metric: Metrics = None,
     prescription_gy: Prescription = None,
     plot: Annotated[Path | None, Option(help="Draw the first patient's DVHs to this PNG.")] = None,
@@ -71,15 +78,22 @@ def compare_dvh(
     from tracker.review import dvh_tables
 
     if len(files) % 4:
-        raise UndertowError("Give four files for each patient: structures and dose of A, then of B. Repeat one that both share.")
+        raise UndertowError(
+            "Give four files for each patient: structures and dose of A, then of B. Repeat one that both share."
+        )
     if plot:
         check_free(plot, overwrite)
-    rows, first = compare_pairs(files, _metrics(("volume_cc", "Dmean", "D95", "D2"), metric, prescription_gy), prescription_gy)
+    rows, first = compare_pairs(
+        files, _metrics(("volume_cc", "Dmean", "D95", "D2"), metric, prescription_gy), prescription_gy
+    )
     if plot:
         with staged(plot) as draft:
-            dvh_tables.plot(*first, title="A (solid) and B (dashed)").savefig(draft, format="png")
+            dvh_tables.plot(first[0], first[1], title="A (solid) and B (dashed)").savefig(draft, format="png")
     if as_json:
         print(to_json(rows))
     else:
-        cells = [(r.structure, r.metric, r.patients, r.mean_a, r.mean_b, r.mean_b - r.mean_a, r.p_value, " ".join(r.notes)) for r in rows]
+        cells = [
+            (r.structure, r.metric, r.patients, r.mean_a, r.mean_b, r.mean_b - r.mean_a, r.p_value, " ".join(r.notes))
+            for r in rows
+        ]
         show(("Structure", "Metric", "Patients", "A", "B", "B − A", "Wilcoxon p", ""), cells)

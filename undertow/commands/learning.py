@@ -82,7 +82,11 @@ def export(
         from export import onnx_export
 
         if (parity := onnx_export.export(run, out, overwrite)) is not None:
-            print(to_json({"parity": parity}) if as_json else f"{out}: probabilities are within {parity:.1g} of PyTorch's.")
+            print(
+                to_json({"parity": parity})
+                if as_json
+                else f"{out}: probabilities are within {parity:.1g} of PyTorch's."
+            )
             return
     written, plans = load_model(out or model), {}
     if tensorrt:

@@ -18,7 +18,9 @@ def _yield_to_the_service() -> None:
         os.nice(10)
 
 
-def monitor(case: CaseFolder, state: State = STATE, bulk: Bulk = BULK, port: Port = 5560, key: ClientKey = None) -> None:
+def monitor(
+    case: CaseFolder, state: State = STATE, bulk: Bulk = BULK, port: Port = 5560, key: ClientKey = None
+) -> None:
     """Serve a live page for the control room, and one that coaches the patient."""
     _yield_to_the_service()
     from contextlib import closing
@@ -28,7 +30,10 @@ def monitor(case: CaseFolder, state: State = STATE, bulk: Bulk = BULK, port: Por
     from tracker.patient.case import load_case
     from tracker.stream.client import Subscriber
 
-    with closing(Feed(load_case(case), Subscriber(state, bulk, topics=("dvf", "skin"), key=key))) as feed, Monitor(feed, port) as server:
+    with (
+        closing(Feed(load_case(case), Subscriber(state, bulk, topics=("dvf", "skin"), key=key))) as feed,
+        Monitor(feed, port) as server,
+    ):
         print(f"The monitor is at {server.address}", flush=True)
         server.serve_forever()
 

@@ -8,7 +8,9 @@ from typer import Argument, Option
 from tracker.errors import UndertowError
 from undertow.commands.common import AsJson, Overwrite, say, show, to_json
 
-Mapping = Annotated[list[str] | None, Option("--organ", metavar="NAME=ORGAN", help="Which organ one of your structures is. Repeatable.")]
+Mapping = Annotated[
+    list[str] | None, Option("--organ", metavar="NAME=ORGAN", help="Which organ one of your structures is. Repeatable.")
+]
 
 
 def segment(
@@ -37,9 +39,18 @@ def segment(
         raise UndertowError("An RTSTRUCT must refer to a DICOM CT. Give a folder as --out instead.")
     scan, left_out = study.reference.read(), {} if all_organs else segmenting.unfit(network)
     found = {organ: one for organ, one in segmenting.segment(scan, network).items() if organ not in left_out}
-    notes = {organ: f"left out: its measured Dice is {dice:.2f}, under 0.7 (--all keeps it)" for organ, dice in left_out.items()}
+    notes = {
+        organ: f"left out: its measured Dice is {dice:.2f}, under 0.7 (--all keeps it)"
+        for organ, dice in left_out.items()
+    }
     notes |= {organ: "not found" for organ in ORGANS if organ not in found and organ not in left_out}
-    summary = {"automatic": True, "model": network.hash, "volumes_cc": {o: f.volume_cc for o, f in found.items()}, "measured_dice": network.manifest.dice, "missing": notes}
+    summary = {
+        "automatic": True,
+        "model": network.hash,
+        "volumes_cc": {o: f.volume_cc for o, f in found.items()},
+        "measured_dice": network.manifest.dice,
+        "missing": notes,
+    }
     with staged(out) as draft:
         if as_dicom and study.reference.series:
             output.write_rtstruct(found, scan, study.reference.series, notes, draft)
@@ -48,7 +59,10 @@ def segment(
     if as_json:
         print(to_json(summary))
     else:
-        rows = [(o, found[o].volume_cc if o in found else None, network.manifest.dice.get(o), notes.get(o, "")) for o in ORGANS]
+        rows = [
+            (o, found[o].volume_cc if o in found else None, network.manifest.dice.get(o), notes.get(o, ""))
+            for o in ORGANS
+        ]
         show(("Organ", "cc", "Measured Dice", ""), rows, f"Wrote {out}. Review these automatic contours.")
 
 
@@ -58,7 +72,9 @@ def compare(
     first: Annotated[str, Option(help="The contours to score.")] = "shipped",
     second: Annotated[str | None, Option(help="Other contours to score, and to test against the first.")] = None,
     organ: Mapping = None,
-    record: Annotated[bool, Option("--record", help="Store the first model's Dice in its folder, for `segment` to go by.")] = False,
+    record: Annotated[
+        bool, Option("--record", help="Store the first model's Dice in its folder, for `segment` to go by.")
+    ] = False,
     out: Annotated[Path | None, Option(help="A folder for the JSON and the overlays.")] = None,
     overwrite: Overwrite = False,
     as_json: AsJson = False,
@@ -79,14 +95,23 @@ def compare(
     with ExitStack() as stack:
         if folder := stack.enter_context(staged(out)) if out else None:
             folder.mkdir()
-        results = contours.compare(cases, truth, [first, *filter(None, [second])], read_mapping(organ or []), folder, say)
+        results = contours.compare(
+            cases, truth, [first, *filter(None, [second])], read_mapping(organ or []), folder, say
+        )
     if record:
         contours.record_dice(first, results)
     if as_json:
         print(to_json(results))
         return
     rows = [
-        (row.organ, row.method, row.cases, contours.PAPER_DICE[row.organ], *row.means.values(), row.p_values.get("dice"))
+        (
+            row.organ,
+            row.method,
+            row.cases,
+            contours.PAPER_DICE[row.organ],
+            *row.means.values(),
+            row.p_values.get("dice"),
+        )
         for row in results.summary
     ]
     show(("Organ", "Contours", "Cases", "Paper's Dice", "Dice", "HD95 mm", "ASD mm", "Wilcoxon p (Dice)"), rows)
@@ -94,11 +119,18 @@ def compare(
 
 def train_organs(
     out: Annotated[Path, Option(metavar="RUN", help="The run's folder. Repeat the command to resume it.")],
-    cases: Annotated[list[Path] | None, Argument(metavar="CT...", help="One per patient: DICOM folders with an RTSTRUCT, or image files.")] = None,
+    cases: Annotated[
+        list[Path] | None,
+        Argument(metavar="CT...", help="One per patient: DICOM folders with an RTSTRUCT, or image files."),
+    ] = None,
     preset: Annotated[Literal["densenet", "unet", "densenet-paper", "unet-paper"], Option()] = "densenet",
-    labels: Annotated[str | None, Option(help="A label map or folder of masks, with {} for the CT's name, where it exists.")] = None,
+    labels: Annotated[
+        str | None, Option(help="A label map or folder of masks, with {} for the CT's name, where it exists.")
+    ] = None,
     sketches: Annotated[Path | None, Option(help="A folder of NAME.csv sketches.")] = None,
-    rules: Annotated[bool, Option(help="Outline lungs, trachea and spinal canal by rule where a case lacks them.")] = True,
+    rules: Annotated[
+        bool, Option(help="Outline lungs, trachea and spinal canal by rule where a case lacks them.")
+    ] = True,
     procedural: Annotated[int, Option(min=0, max=1000, help="Add this many procedural thoraxes.")] = 0,
     organ: Mapping = None,
     epochs: Annotated[int | None, Option(min=1, help="Instead of the preset's.")] = None,
@@ -118,12 +150,24 @@ def train_organs(
         return path.resolve() if pattern and (path := beside(pattern, ct)).exists() else None
 
     mapping = tuple(read_mapping(organ or []).items())
-    chosen = [OrganCase(ct.resolve(), 0, existing(labels, ct), existing(sketches and f"{sketches}/{{}}.csv", ct), mapping, rules) for ct in cases or []]
+    chosen = [
+        OrganCase(
+            ct.resolve(),
+            0,
+            existing(labels, ct),
+            existing(f"{sketches}/{{}}.csv" if sketches else None, ct),
+            mapping,
+            rules,
+        )
+        for ct in cases or []
+    ]
     if labels and not any(case.labels for case in chosen):
         raise UndertowError(f"No CT has labels at {labels}. Write {{}} where the CT's name goes.")
     if not (chosen or procedural):
         raise UndertowError("There is nothing to train on. Give CTs, or --procedural N.")
     design, stage = ORGAN_PRESETS[preset]
     stage = replace(stage, epochs=epochs or stage.epochs, repeats=passes or stage.repeats)
-    train(out, organ_recipe(out, design, stage, chosen + [OrganCase(None, 1_000_000 + n) for n in range(procedural)]), say)
+    train(
+        out, organ_recipe(out, design, stage, chosen + [OrganCase(None, 1_000_000 + n) for n in range(procedural)]), say
+    )
     say(f"Finished. Next: undertow export {out} --out MODEL")

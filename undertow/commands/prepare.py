@@ -38,7 +38,17 @@ def prepare(
     from tracker import prepare as preparing
     from tracker.organs.names import read_mapping
 
-    request = preparing.Request(phases or [], target or [], points, isocenter, ct_state, series, structures, spacing, read_mapping(organ or []) if organs else None)
+    request = preparing.Request(
+        phases or [],
+        target or [],
+        points,
+        isocenter,
+        ct_state,
+        series,
+        structures,
+        spacing,
+        read_mapping(organ or []) if organs else None,
+    )
     case = preparing.prepare(source, out, request, overwrite, say)
     manifest = case.manifest
     if as_json:
@@ -49,6 +59,7 @@ def prepare(
     if own := manifest.phases:
         left_out = "unknown, with one phase" if own.left_out_mm is None else f"{own.left_out_mm:.2f} mm"
         print(
-            f"Adapted to {len(own.names)} more phases. Leave-one-phase-out error in the lungs: {left_out} (no motion: {own.no_motion_mm:.2f} mm)."
+            f"Adapted to {len(own.names)} more phases. Leave-one-phase-out error in the lungs: "
+            f"{left_out} (no motion: {own.no_motion_mm:.2f} mm)."
         )
     print(f"Wrote case {case.hash}, breathing state {manifest.ct_state}. Check {out / preparing.PICTURE}.")

@@ -18,7 +18,9 @@ _PLANNING = "The DICOM folder that the case was prepared from."
 Series = Annotated[str | None, Option(help="Which CT series in it, as for `prepare`.")]
 Structures = Annotated[Path | None, Option(help="Which RTSTRUCT.")]
 PlannedDose = Annotated[Path | None, Option(help="Which RTDOSE, if the folder has several.")]
-Metrics = Annotated[list[str] | None, Option("--metric", metavar="STRUCTURE:METRIC", help="Add one, such as Heart:V30Gy.")]
+Metrics = Annotated[
+    list[str] | None, Option("--metric", metavar="STRUCTURE:METRIC", help="Add one, such as Heart:V30Gy.")
+]
 
 
 def _step(case: Path, model: Path | None, room: Path | None = None) -> "FrameStep":
@@ -27,7 +29,9 @@ def _step(case: Path, model: Path | None, room: Path | None = None) -> "FrameSte
     from tracker.patient.case import load_case
     from undertow.engine_choice import open_engine
 
-    return FrameStep(load_case(case), open_engine("onnx-cpu", model), Settings(baseline="ct"), read_room(room) if room else None)
+    return FrameStep(
+        load_case(case), open_engine("onnx-cpu", model), Settings(baseline="ct"), read_room(room) if room else None
+    )
 
 
 def _recorded(path: Path, step: "FrameStep", model: Path | None) -> "Moments":
@@ -37,7 +41,9 @@ def _recorded(path: Path, step: "FrameStep", model: Path | None) -> "Moments":
     recording = Recording(path)
     moments = recorded(recording, step)
     if model is None and recording.preamble.model != step.engine.model.hash:
-        raise UndertowError(f"{path} was made with model {recording.preamble.model}, not the shipped one. Name a model with --model.")
+        raise UndertowError(
+            f"{path} was made with model {recording.preamble.model}, not the shipped one. Name a model with --model."
+        )
     return moments
 
 
@@ -48,7 +54,9 @@ def synthesize(
     planning: Annotated[Path | None, Option(help=f"{_PLANNING} It adds DICOM output, structures and the ITV.")] = None,
     by: Annotated[Literal["phase", "amplitude", "frame"], Option()] = "phase",
     count: Annotated[int, Option(min=2, max=40, help="Of phases or amplitudes.")] = 10,
-    at: Annotated[list[float] | None, Option(metavar="SECONDS", help="At this time from the start instead. Repeatable.")] = None,
+    at: Annotated[
+        list[float] | None, Option(metavar="SECONDS", help="At this time from the start instead. Repeatable.")
+    ] = None,
     rate: Annotated[float, Option(min=0.01, help="Of a folder's files, in Hz.")] = 30,
     units: Annotated[Literal["mm", "m"] | None, Option(help="Of a folder's clouds.")] = None,
     room: RoomFile = None,
@@ -70,7 +78,9 @@ def synthesize(
     seen = moments.from_folder(source, step, rate, units, camera) if source.is_dir() else _recorded(source, step, model)
     study = synthesis.planning_of(step.case, planning, series, structures) if planning else None
     with staged(out) as draft:
-        made = synthesis.synthesize(step, moments.sorted_bins(seen, "time" if at else by, count, at or []), study, draft, say)
+        made = synthesis.synthesize(
+            step, moments.sorted_bins(seen, "time" if at else by, count, at or []), study, draft, say
+        )
     if as_json:
         print(to_json(made))
     else:
@@ -79,11 +89,15 @@ def synthesize(
 
 def dose(
     case: CaseFolder,
-    fractions: Annotated[list[Path], Argument(help="A recording per fraction; or synthesized folders, with dose.dcm in each phase.")],
+    fractions: Annotated[
+        list[Path], Argument(help="A recording per fraction; or synthesized folders, with dose.dcm in each phase.")
+    ],
     planning: Annotated[Path, Option(help=_PLANNING)],
     out: Annotated[Path, Option(help="The RTDOSE to write.")],
     metric: Metrics = None,
-    of: Annotated[int | None, Option(min=1, help="The plan's number of fractions, to give only these fractions' share.")] = None,
+    of: Annotated[
+        int | None, Option(min=1, help="The plan's number of fractions, to give only these fractions' share.")
+    ] = None,
     planned_dose: PlannedDose = None,
     series: Series = None,
     structures: Structures = None,
@@ -103,21 +117,37 @@ def dose(
     study = synthesis.planning_of(step.case, planning, series, structures)
     planned = accumulation.planned_dose(study, planned_dose)
     if fractions[0].is_dir():
-        exposures, method = accumulation.through_phases(fractions, step.case.hash, planned), "From the doses computed on each phase."
+        exposures, method = (
+            accumulation.through_phases(fractions, step.case.hash, planned),
+            "From the doses computed on each phase.",
+        )
     else:
         exposures = accumulation.through_planned([_recorded(path, step, model) for path in fractions], step, planned)
         method = accumulation.APPROXIMATION
-    share, scale = (len(fractions) / of, f"{len(fractions)} of {of} fractions") if of else (1.0, "As if all fractions went alike")
+    share, scale = (
+        (len(fractions) / of, f"{len(fractions)} of {of} fractions") if of else (1.0, "As if all fractions went alike")
+    )
     delivered = replace(planned, values=accumulation.accumulate(exposures, planned.grid) * share)
     gated = [target.name for target in step.case.manifest.targets if target.gated]
-    figures, _ = accumulation.compare_doses(study, gated, replace(planned, values=planned.values * share), delivered, metric or [])
+    figures, _ = accumulation.compare_doses(
+        study, gated, replace(planned, values=planned.values * share), delivered, metric or []
+    )
     with staged(out) as draft:
-        write_dose(delivered.values, planned.grid, planned.header, f"{scale}; {'by phase' if fractions[0].is_dir() else 'an approximation'}", draft)
+        write_dose(
+            delivered.values,
+            planned.grid,
+            planned.header,
+            f"{scale}; {'by phase' if fractions[0].is_dir() else 'an approximation'}",
+            draft,
+        )
     notes = [method, f"{scale}.", *planned.caveats]
     if as_json:
         print(to_json({"notes": notes, "figures": figures}))
     else:
-        show(("Structure", "Metric", "Planned", "Delivered", ""), [(f.structure, f.metric, f.planned, f.delivered, " ".join(f.notes)) for f in figures])
+        show(
+            ("Structure", "Metric", "Planned", "Delivered", ""),
+            [(f.structure, f.metric, f.planned, f.delivered, " ".join(f.notes)) for f in figures],
+        )
         print(*notes, f"Wrote {out}.", sep="\n")
 
 
