@@ -4,6 +4,7 @@ import csv
 import time
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from pydicom import dicomio
 from engines.model import load_model
 from engines.onnx_runtime import OnnxEngine
 from tracker.frame import FrameStep
+from tracker.gating.reasons import Fault
 from tracker.patient.case import Target
 from tracker.patient.structures import tumours
 from tracker.patient.study import find_study
@@ -109,11 +111,15 @@ def accumulation_errors(
             (2 + np.arange(10) / 10) * patient.who.period_s,
         )
         clouds = [Cloud(camera.capture(patient.skin_at(time_s), patient.couch)) for time_s in times_s]
+        tracked = {}
+        for time_s, cloud in zip(times_s, clouds, strict=True):
+            with suppress(Fault):  # The gate holds there, so such a phase has no dose.
+                tracked[time_s] = {name: step(cloud).dvf for name, step in steps.items()}
         true = figures(
-            [patient.breathing.dvf(patient.drives(t), steps["one CT"].model.grid) for t in times_s], steps["one CT"]
+            [patient.breathing.dvf(patient.drives(t), steps["one CT"].model.grid) for t in tracked], steps["one CT"]
         )
         found = {
-            name: [f.delivered for f in figures([step(cloud).dvf for cloud in clouds], step)]
+            name: [f.delivered for f in figures([dvfs[name] for dvfs in tracked.values()], step)]
             for name, step in steps.items()
         }
         for name, values in (found | {"no motion": [figure.planned for figure in true]}).items():
@@ -122,5 +128,5 @@ def accumulation_errors(
                     errors.setdefault(f"{figure.structure} {figure.metric}", {}).setdefault(name, []).append(
                         value - figure.delivered
                     )
-        report(f"Accumulated {seed - 299}/{patients}.")
+        report(f"Accumulated {seed - 299}/{patients}, over {len(tracked)} tracked phases of {len(clouds)}.")
     return errors

@@ -62,21 +62,31 @@ def _by_spheres(points: Array, centres: Array, radius_mm: float) -> list[Array]:
     return [found[key] for key in sorted(found, key=lambda key: key.count(-1))][:_KEPT]
 
 
+def _largest_plane(points: Array, rng: np.random.Generator) -> Array:
+    """Which points lie on it, by RANSAC. Open3D's differs from run to run, even when seeded."""
+    a, b, c = rng.choice(points, (3, 2000))
+    normals = np.cross(b - a, c - a)
+    normals /= np.linalg.norm(normals, axis=1, keepdims=True) + 1e-12
+    offsets = np.where(normals.any(axis=1), (normals * a).sum(axis=1), np.inf)
+    best = (np.abs(rng.choice(points, 2000) @ normals.T - offsets) < 4).sum(axis=0).argmax()
+    on_plane = np.abs(points @ normals[best] - offsets[best]) < 4
+    return on_plane if on_plane.any() else ~on_plane
+
+
 def _parts(points: Array, reach_mm: float) -> list[Array]:
     """The separate objects that are left once floors, walls and the couch are taken out."""
     step_mm = reach_mm / 25
-    cloud = _cloud(points).voxel_down_sample(step_mm)
-    o3d.utility.random.seed(0)
+    rest, rng = np.asarray(_cloud(points).voxel_down_sample(step_mm).points), np.random.default_rng(0)
     kept: list[Array] = []
-    while len(cloud.points) > 50 and len(kept) < 12:
-        _, on_plane = cloud.segment_plane(4.0, 3, 300)
-        plane, cloud = np.asarray(cloud.select_by_index(on_plane).points), cloud.select_by_index(on_plane, invert=True)
+    while len(rest) > 50 and len(kept) < 12:
+        on_plane = _largest_plane(rest, rng)
+        plane, rest = rest[on_plane], rest[~on_plane]
         labels = np.asarray(_cloud(plane).cluster_dbscan(4 * step_mm, 1))
         too_wide = [
             label for label in set(labels) if np.linalg.norm(np.ptp(plane[labels == label], axis=0)) > 2.4 * reach_mm
         ]
         kept.append(plane[~np.isin(labels, too_wide)])
-    rest = np.vstack([*kept, np.asarray(cloud.points)])
+    rest = np.vstack([*kept, rest])
     labels = np.asarray(_cloud(rest).cluster_dbscan(3 * step_mm, 6)) if len(rest) else np.zeros(0, int)
     parts = [rest[labels == label] for label in set(labels) - {-1}]
     sizes = [abs(np.log(np.linalg.norm(np.ptp(part, axis=0)) / (2 * reach_mm) + 1e-9)) for part in parts]

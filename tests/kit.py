@@ -40,6 +40,12 @@ def undertow(*arguments, fails=None):
     return json.loads(done.stdout) if "--json" in arguments and not fails else done
 
 
+def write_export(folder, planning):
+    scan, (target,) = planning
+    series = write_ct(folder, scan, SeriesDescription="50%")
+    write_structures(folder / "rs.dcm", {"GTV": [square(target.position_mm, 8)]}, series)
+
+
 def run_page(page, folder):
     """Run a page's `sh` blocks as one script."""
     script = "\n".join(re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL))

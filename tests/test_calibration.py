@@ -126,9 +126,7 @@ def test_missing_system_libraries_are_named(tmp_path):
 
 def test_the_room_page_runs_from_top_to_bottom(tmp_path, planning):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    scan, (target,) = planning
-    series = kit.write_ct(tmp_path / "export", scan, SeriesDescription="50%")
-    kit.write_structures(tmp_path / "export" / "rs.dcm", {"GTV": [kit.square(target.position_mm, 8)]}, series)
+    kit.write_export(tmp_path / "export", planning)
     done = kit.run_page(ROOT / "docs" / "room.md", tmp_path)
     true, found = read_room(tmp_path / "examples" / "simulated-room.toml"), read_room(tmp_path / "room.toml")
     for name, placed in true.cameras.items():

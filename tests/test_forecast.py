@@ -77,3 +77,9 @@ def test_real_markers_are_forecast_better_than_by_ridge_regression(data):
     traces = [read_trace(path) for path in sorted((data / "traces" / "markers").glob("*.csv"))]
     errors = [rms_errors(t.times_s, t.values, forecast_trace(t.times_s, t.values, 0.5), 0.5)[0] for t in traces]
     assert np.sqrt(3) * np.mean(errors) < 1.21  # Online ridge regression gives 1.39 mm.
+
+
+def test_a_broken_first_sample_is_not_taken_for_the_header(tmp_path):
+    (tmp_path / "t.csv").write_text("time_ms,mm\n#DIV/0!,1\n" + "".join(f"{n * 40},{n % 7}\n" for n in range(1, 30)))
+    with pytest.raises(UndertowError, match="line 2"):
+        read_trace(tmp_path / "t.csv")

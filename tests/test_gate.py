@@ -219,9 +219,10 @@ def test_slow_drift_is_reported_and_stays_in_the_position(case, engine):
 
 
 def test_axis_and_phase_windows(case, engine):
-    states = Treatment(case, engine, kit.regular, gate__window_mm=40, gate__z_mm=(-30, -1)).run(8)
+    states = Treatment(case, engine, kit.regular, gate__window_mm=40, gate__z_mm=(-4, 30)).run(8)
     permitted = [state.targets["GTV"] for state in states if state.gate == "permit"]
-    assert permitted and all(target.displacement_mm[2] + target.radius95_mm <= -1 for target in permitted)
+    assert permitted and all(target.displacement_mm[2] - target.radius95_mm >= -4 for target in permitted)
+    assert "outside_window" in reasons(states)
     room = Treatment(case, engine, kit.regular, gate__window_mm=40, gate__phase_percent=(90, 20))
     true_phases = [((s.t_capture_us - room.epoch_us) / 4e4 - 50) % 100 for s in room.run(16) if s.gate == "permit"]
     assert len(true_phases) > 30 and all(phase > 87 or phase < 18 for phase in true_phases)

@@ -38,7 +38,7 @@ def export(planning, tmp_path):
 def test_an_export_becomes_a_case(export, planning, tmp_path):
     printed = kit.undertow("prepare", export, "--out", tmp_path / "case", "--json")
     case = load_case(tmp_path / "case")
-    (target,) = case.manifest.targets
+    (target,) = (target for target in case.manifest.targets if target.gated)
     assert printed["case"] == case.hash and target.name == "GTV $x^$ [b]" and target.gated
     assert np.allclose(target.position_mm, np.add(planning[1][0].position_mm, (-4 * 64 / 336, 0, 0)), atol=0.01)
     assert case.manifest.isocenter_mm == (1, -100, -90) and case.manifest.ct_state == "exhale"

@@ -12,11 +12,11 @@ from tracker.motion.breaths import Breaths, Turn
 
 _USUAL_BREATHS = 6
 _IRREGULAR = 2.0  # A breath this many times larger or smaller, longer or shorter than usual.
+_DEEPER = 1.5  # Or this much larger, since the cascade understates very deep breaths.
 _COUGH_TIMES = 4.0  # The usual top speed.
 _COUGH_MM_S = (20.0, 45.0)  # The least that counts, and what counts while no breath is known.
 _COUGH_HOLD_S = 1.0
 _STEADY_S = 1.0
-_GAP_S = 1.0  # Without frames for this long, a breath may have gone unseen.
 
 
 class Rhythm:
@@ -25,13 +25,11 @@ class Rhythm:
         self.drift_mm: float | None = None
         self._breaths = Breaths()
         self._size_mm: float | None = None
-        self._peak_s = self._resumed_s = self._cough_until_s = self._irregular_until_s = -math.inf
+        self._peak_s = self._cough_until_s = self._irregular_until_s = -math.inf
         self._recent: deque[tuple[float, float, Array]] = deque()  # Time, depth, gated position.
         self._first_exhales: list[Array] = []
 
     def push(self, time_s: float, depth_mm: float, position_mm: Array) -> None:
-        if self._recent and time_s - self._recent[-1][0] > _GAP_S:
-            self._resumed_s = time_s
         self._recent.append((time_s, depth_mm, position_mm))
         while self._recent[0][0] < time_s - 8:
             self._recent.popleft()
@@ -45,9 +43,9 @@ class Rhythm:
 
     def _on_inhale(self, turn: Turn) -> None:
         periods, sizes = self._breaths.periods_s(), self._breaths.sizes_mm()
-        if len(periods) > 3 and self._peak_s > self._resumed_s and self.period_s and self._size_mm:
+        if len(periods) > 3 and self.period_s and self._size_mm:
             ratios = periods[-1] / self.period_s, sizes[-1] / self._size_mm
-            if not all(1 / _IRREGULAR < ratio < _IRREGULAR for ratio in ratios):
+            if ratios[1] > _DEEPER or not all(1 / _IRREGULAR < ratio < _IRREGULAR for ratio in ratios):
                 self._irregular_until_s = turn.time_s + self.period_s
         if periods:
             self.period_s, self._size_mm = median(periods[-_USUAL_BREATHS:]), median(sizes[-2 * _USUAL_BREATHS :])

@@ -42,6 +42,13 @@ def _read_columns(table: Table) -> tuple[list[Row], Array, Array, list[str]]:
         raise UndertowError(
             f"{table.path} has no rows of a time and a value. Give a CSV with columns time_s and a position."
         )
+    # A first sample with a broken cell must be refused below, not taken for the header.
+    while (
+        first >= 2
+        and any(map(is_number, table.rows[first - 1].cells))
+        and len({len(row.cells) for row in table.rows[first - 2 : first + 1]}) == 1
+    ):
+        first -= 1
     header = table.rows[first - 1].cells if first and sum(map(bool, table.rows[first - 1].cells)) >= 2 else []
     rows = [row for row in table.rows[first:] if row.cells != header]
     width = max(len(row.cells) for row in rows)

@@ -1,0 +1,65 @@
+"""The manual's commands run, and its reference agrees with the code. The room page is run with calibration."""
+
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+import typer.main
+
+from tests import kit
+from tracker.gating.reasons import Reason
+from tracker.settings import Settings, load_settings
+from tracker.stream.wire import State
+from undertow.cli import app
+
+ROOT = Path(__file__).parents[1]
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *DOCS.glob("*.md")]
+
+
+def test_make_demo_works_in_a_fresh_clone(tmp_path):
+    if not (ROOT / ".git").exists():
+        pytest.skip("this is not a git checkout")
+    subprocess.run(["git", "clone", "--quiet", ROOT, tmp_path], check=True)
+    done = subprocess.run(["make", "demo", "ARGS=--seconds 3"], cwd=tmp_path, capture_output=True, text=True)
+    assert "Mean target error" in done.stdout, done.stderr
+
+
+def test_the_readme_goes_from_a_ct_to_a_report(tmp_path, planning):
+    kit.write_export(tmp_path / "export", planning)
+    assert "capture to state" in kit.run_page(ROOT / "README.md", tmp_path).stdout
+    assert "learning_baseline" in (tmp_path / "report.html").read_text()
+
+
+def test_the_training_page_runs(tmp_path):
+    assert "onnx-cpu" in kit.run_page(DOCS / "training.md", tmp_path).stdout
+
+
+def test_every_command_shown_exists_with_its_options():
+    shown = [text for page in PAGES for text in re.findall(r"(?:^|`)undertow ([^`#\n]+)", page.read_text(), re.M)]
+    assert len(shown) > 50
+    for words in map(shlex.split, shown):
+        command = typer.main.get_command(app)
+        while words and hasattr(command, "commands") and not words[0].startswith("-"):
+            command = command.commands[words.pop(0)]
+        known = {"--help", *(name for option in command.params for name in option.opts + option.secondary_opts)}
+        assert {word.strip("[]") for word in words if word.strip("[]").startswith("--")} <= known
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for name, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists()
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else [""]
+            assert anchor in {re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings}
+
+
+def test_settings_reasons_and_fields_are_as_documented(tmp_path):
+    gating, protocol = (DOCS / "gating.md").read_text(), (DOCS / "protocol.md").read_text()
+    (tmp_path / "s.toml").write_text(re.search(r"```toml\n(.*?)```", gating, re.DOTALL)[1])
+    assert load_settings(tmp_path / "s.toml", {}) == Settings()
+    assert [reason for reason in Reason if f"`{reason}`" not in gating] == [Reason.OK]
+    assert [field for field in State.__struct_fields__ if f"`{field}`" not in protocol] == []
