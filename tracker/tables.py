@@ -34,10 +34,15 @@ def read_lines(path: Path) -> list[str]:
         raise UndertowError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from error
 
 
+def _is_comment(cells: list[str]) -> bool:
+    """A row of numbers that begins with #1 or #DIV/0! is none."""
+    return cells[0].startswith("#") and (not cells[0][1:2].strip() or not any(map(is_number, cells)))
+
+
 def _split(lines: list[str], separator: str) -> list[Row]:
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     rows = (Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
-    return [row for row in rows if any(row.cells) and not row.cells[0].startswith("#")]
+    return [row for row in rows if any(row.cells) and not _is_comment(row.cells)]
 
 
 class Table:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from contourpy import contour_generator
 from pydicom import Dataset, uid
+from pydicom.charset import convert_encodings, default_encoding
 from pydicom.dataelem import RawDataElement
 from pydicom.dataset import FileMetaDataset
 from pydicom.tag import Tag
@@ -67,7 +68,11 @@ def _save(data: Dataset, path: Path) -> None:
     # Implicit VR, since an explicit one cannot hold a contour of over 64 kB.
     data.file_meta = FileMetaDataset()
     data.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian
-    data.set_original_encoding(True, True, None)
+    if "ROIContourSequence" in data:  # Otherwise pydicom decodes each contour's numbers, only to encode them again.
+        data.set_original_encoding(True, True, convert_encodings(data.SpecificCharacterSet))
+        for roi in data.ROIContourSequence:
+            for part in (roi, *roi.get("ContourSequence", ())):
+                part.set_original_encoding(True, True, default_encoding)
     data.save_as(path, enforce_file_format=True)
 
 
@@ -156,7 +161,6 @@ def _contour(outline: Array, image: Dataset) -> Dataset:
     text += b" " * (len(text) % 2)
     # Already encoded, since pydicom would make an object of every number.
     contour[Tag("ContourData")] = RawDataElement(Tag("ContourData"), "DS", len(text), text, 0, True, True)
-    contour.set_original_encoding(True, True, None)
     return contour
 
 
