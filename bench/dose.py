@@ -67,7 +67,7 @@ def exactness(folder: Path, with_rival: bool = True) -> list[Exactness]:
     with (folder / "analytical.csv").open(encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
     exact = np.array([[row[name] for name in METRICS] for row in rows], float)
-    methods: dict[str, Callable[[Path, Path], list[float | None]]] = {"undertow": ours}
+    methods: dict[str, Method] = {"undertow": ours}
     if with_rival:
         methods |= {"dicompyler-core": _dicompyler(False), "dicompyler-core, supersampled": _dicompyler(True)}
     results = []

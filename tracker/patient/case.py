@@ -56,6 +56,10 @@ class Manifest(msgspec.Struct, frozen=True):
     organs: list[Organ] = []
     arrays: dict[str, str] = {}  # Each file's SHA-256.
 
+    @property
+    def gated_names(self) -> list[str]:
+        return [target.name for target in self.targets if target.gated]
+
 
 @dataclass(frozen=True)
 class Case:

@@ -99,6 +99,12 @@ class Figure(msgspec.Struct, frozen=True):
     notes: list[str]
 
 
+def figure_table(figures: list[Figure]) -> tuple[tuple[str, ...], list[tuple[object, ...]]]:
+    """The column names, and the rows."""
+    columns = "Structure", "Metric", "Planned", "Delivered", ""
+    return columns, [(f.structure, f.metric, f.planned, f.delivered, " ".join(f.notes)) for f in figures]
+
+
 def compare_doses(
     study: Study, gated: list[str], planned: Dose, delivered: Dose, own: list[str]
 ) -> tuple[list[Figure], list[dict[str, Dvh]]]:

@@ -99,7 +99,7 @@ def from_folder(folder: Path, step: FrameStep, rate_hz: float, units: Units | No
 
 @dataclass
 class Bin:
-    """The mean of several moments. The cascade is nearly linear, so that is also their mean deformation."""
+    """The mean of similar moments. Over so small a range, its deformation is close to the mean of theirs."""
 
     name: str
     total: Array

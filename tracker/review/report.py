@@ -91,7 +91,7 @@ def render(
     dvhs: list[dict[str, Dvh]],
     dose_notes: list[str],
 ) -> str:
-    preamble, target = recording.preamble, next((t.name for t in case.manifest.targets if t.gated), None)
+    preamble, target = recording.preamble, next(iter(case.manifest.gated_names), None)
     line, budget_ms = Timeline(recording.states(), target), preamble.settings.budgets.state_ms
     started = datetime.fromtimestamp(line.first_us / 1e6, UTC).astimezone()
     summary = [
@@ -118,10 +118,7 @@ def render(
                     dvh_tables.plot(dvhs[0], dvhs[1], title="Planned (solid) and delivered (dashed)"),
                     "Planned and delivered DVHs",
                 )
-                + _table(
-                    ("Structure", "Metric", "Planned", "Delivered", ""),
-                    [(f.structure, f.metric, f.planned, f.delivered, " ".join(f.notes)) for f in figures],
-                )
+                + _table(*accumulation.figure_table(figures))
                 if figures
                 else ""
             ),

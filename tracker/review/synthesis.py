@@ -91,7 +91,7 @@ def synthesize(
         study.reference.series.headers if study and study.reference.series else [],
     )
     closed = [structure for structure in study.structures if structure.planes()] if study else []
-    movables, gated = [_Movable.of(s, grid) for s in closed], {t.name for t in step.case.manifest.targets if t.gated}
+    movables, gated = [_Movable.of(s, grid) for s in closed], set(step.case.manifest.gated_names)
     targets = gated & {s.name for s in closed} or {s.name for s in tumours(closed)}
     most, total, swept = (
         np.full(grid.shape, -1024, np.int16),

@@ -128,7 +128,7 @@ def dose(
         (len(fractions) / of, f"{len(fractions)} of {of} fractions") if of else (1.0, "As if all fractions went alike")
     )
     delivered = replace(planned, values=accumulation.accumulate(exposures, planned.grid) * share)
-    gated = [target.name for target in step.case.manifest.targets if target.gated]
+    gated = step.case.manifest.gated_names
     figures, _ = accumulation.compare_doses(
         study, gated, replace(planned, values=planned.values * share), delivered, metric or []
     )
@@ -144,10 +144,7 @@ def dose(
     if as_json:
         print(to_json({"notes": notes, "figures": figures}))
     else:
-        show(
-            ("Structure", "Metric", "Planned", "Delivered", ""),
-            [(f.structure, f.metric, f.planned, f.delivered, " ".join(f.notes)) for f in figures],
-        )
+        show(*accumulation.figure_table(figures))
         print(*notes, f"Wrote {out}.", sep="\n")
 
 
@@ -180,7 +177,7 @@ def report(
         study = synthesis.planning_of(step.case, planning, series, structures)
         planned = accumulation.planned_dose(study, planned_dose)
         values = accumulation.accumulate(accumulation.through_planned([moments], step, planned), planned.grid)
-        gated = [target.name for target in step.case.manifest.targets if target.gated]
+        gated = step.case.manifest.gated_names
         compared = accumulation.compare_doses(study, gated, planned, replace(planned, values=values), metric or [])
         notes = [accumulation.APPROXIMATION, "In Gy, as if all fractions went like this one.", *planned.caveats]
     with staged(out) as draft:
