@@ -96,7 +96,7 @@ def _point_scores(
     known = [n for n, name in enumerate(names) if name in phase.points_mm]
     if not known:
         return {}, [], []
-    found = solve_inverse(estimate.dvf, estimate.grid, planned_mm[known])[0]
+    found = solve_inverse(estimate.dvf, estimate.grid, planned_mm[known])
     errors = np.linalg.norm(found - [phase.points_mm[names[n]] for n in known], axis=1)
     tumour = np.array([names[n] == TUMOUR for n in known])
     means = {

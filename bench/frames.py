@@ -6,13 +6,12 @@ from collections.abc import Iterable
 import msgspec
 import numpy as np
 
+from bench.parity import off_by
 from bench.timing import Spread
 from engines.engine import Engine, full_name
 from tracker.frame import FrameStep
 from tracker.geometry.grid import Array, Grid, vector
-from tracker.motion.warp import Warper
 from tracker.patient.case import Case
-from tracker.patient.scan import Scan
 from tracker.settings import Settings
 from tracker.stream.wire import Cloud
 
@@ -24,8 +23,8 @@ class FrameTimes(msgspec.Struct, frozen=True):
     method: str
     target: Spread | None  # From a cloud in host memory to the targets,
     volume: Spread  # and to the volume in host memory.
-    off_mm: float | None = None  # The largest difference from the first engine's DVF,
-    off_hu: float | None = None  # and from the CPU's warp of its own DVF, at the 99.99th percentile.
+    off_mm: float | None = None  # As `off_by` gives them, from the first engine's frame.
+    off_hu: float | None = None
 
 
 def on_grid(case: Case, name: str) -> Case:
@@ -48,17 +47,7 @@ def time_engines(case: Case, engines: Iterable[Engine], clouds: list[Array], fra
             step.volume(frame)
             volumes_ms.append((time.perf_counter() - began) * 1000)
         frame = step(Cloud(clouds[len(clouds) // 2]))
-        first = frame.dvf if first is None else first
-        on_cpu = Warper(
-            Scan(case.arrays["ct"], case.manifest.ct_grid), step.model.grid, case.manifest.output_grid
-        ).warp(frame.dvf)
-        off_mm, off_hu = (
-            np.linalg.norm(frame.dvf - first, axis=-1).max(),
-            np.percentile(np.abs(step.volume(frame) - on_cpu), 99.99),
-        )
-        rows.append(
-            FrameTimes(
-                full_name(engine), Spread.of(targets_ms[20:]), Spread.of(volumes_ms[20:]), float(off_mm), float(off_hu)
-            )
-        )
+        first = first or frame
+        times = Spread.of(targets_ms[20:]), Spread.of(volumes_ms[20:])
+        rows.append(FrameTimes(full_name(engine), *times, *off_by(step, frame, first)))
     return rows

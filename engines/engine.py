@@ -22,6 +22,7 @@ class Engine(Protocol):
         """Take one case's reference, [channels, z, y, x].
 
         The function returned maps a mask [z, y, x] to a new array [z, y, x, 3] of millimetres.
+        On "cuda" it is a `Resident`, which can also do so without leaving the GPU.
         """
         ...
 

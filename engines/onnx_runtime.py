@@ -1,5 +1,6 @@
 """ONNX Runtime, on the CPU or with CUDA."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -50,19 +51,34 @@ class OnnxEngine:
         session = open_session(
             self.model.folder / FRAME_GRAPHS[self.precision], threads, self.device == "cuda", replayed=True
         )
+        context, binding = reference_context(self.model, reference), session.io_binding()
+        for name in {entry.name for entry in session.get_inputs()} - {"mask"}:
+            binding.bind_ortvalue_input(name, ort.OrtValue.ortvalue_from_numpy(context[name], self.device))
         shape = reference.shape[1:]
-        arrays = reference_context(self.model, reference) | {"mask": np.zeros((1, 1, *shape), np.float32)}
-        # A CUDA graph replays fixed addresses, so these buffers are bound once and then refilled.
-        values = {name: ort.OrtValue.ortvalue_from_numpy(array, self.device) for name, array in arrays.items()}
-        dvf = ort.OrtValue.ortvalue_from_shape_and_type((1, *shape, 3), np.float32, self.device)
-        binding = session.io_binding()
-        for entry in session.get_inputs():
-            binding.bind_ortvalue_input(entry.name, values[entry.name])
-        binding.bind_ortvalue_output("dvf", dvf)
 
-        def predict(mask: Floats) -> Floats:
-            values["mask"].update_inplace(mask[None, None])
+        def bind(mask_address: int, dvf_address: int) -> None:
+            binding.bind_input("mask", self.device, 0, np.float32, (1, 1, *shape), mask_address)
+            binding.bind_output("dvf", self.device, 0, np.float32, (1, *shape, 3), dvf_address)
+
+        if self.device == "cuda":
+            from engines.resident import Resident, address
+
+            def bind_resident(resident: Resident) -> Callable[[], None]:
+                bind(address(resident.mask), address(resident.dvf))
+                stream = resident.stream
+
+                def enqueue() -> None:
+                    stream.synchronize()  # ONNX Runtime has a stream of its own, and waits for it before it returns.
+                    session.run_with_iobinding(binding)
+
+                return enqueue
+
+            return Resident(shape, bind_resident)
+
+        def predict(mask: Floats, _bound: object = context) -> Floats:  # On the CPU, the binding only points at it.
+            mask, dvf = np.ascontiguousarray(mask, np.float32).reshape(shape), np.empty((*shape, 3), np.float32)
+            bind(mask.ctypes.data, dvf.ctypes.data)
             session.run_with_iobinding(binding)
-            return dvf.numpy()[0].copy()
+            return dvf
 
         return predict

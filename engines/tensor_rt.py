@@ -3,18 +3,19 @@
 import hashlib
 import os
 import tempfile
+from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 
-import numpy as np
 from numba import cuda
 
 from engines.engine import Floats, Predict
 from engines.errors import EngineError
 from engines.model import FRAME_GRAPHS, Model, Precision
 from engines.onnx_runtime import reference_context
+from engines.resident import Resident, address
 
 
 def _library() -> ModuleType:
@@ -73,20 +74,19 @@ class TensorRtEngine:
             raise EngineError(f"TensorRT cannot run {plan} on this GPU. Delete that file, or use another engine.")
 
     def load(self, reference: Floats) -> Predict:
-        shape, stream, context = reference.shape[1:], cuda.stream(), self._engine.create_execution_context()
-        mask_on_host, dvf_on_host = cuda.pinned_array(shape, np.float32), cuda.pinned_array((*shape, 3), np.float32)
-        arrays = reference_context(self.model, reference) | {"mask": mask_on_host, "dvf": dvf_on_host}
-        buffers = {name: cuda.to_device(array) for name, array in arrays.items()}
-        for name in map(self._engine.get_tensor_name, range(self._engine.num_io_tensors)):
-            context.set_tensor_address(name, buffers[name].__cuda_array_interface__["data"][0])
+        context = self._engine.create_execution_context()
+        buffers = {name: cuda.to_device(array) for name, array in reference_context(self.model, reference).items()}
 
-        def predict(mask: Floats) -> Floats:
-            mask_on_host[:] = mask
-            buffers["mask"].copy_to_device(mask_on_host, stream)
-            if not context.execute_async_v3(int(stream)):
-                raise EngineError("TensorRT failed to run a frame.")
-            buffers["dvf"].copy_to_host(dvf_on_host, stream)
-            stream.synchronize()
-            return np.array(dvf_on_host)
+        def bind(resident: Resident) -> Callable[[], None]:
+            buffers.update(mask=resident.mask, dvf=resident.dvf)
+            for name in map(self._engine.get_tensor_name, range(self._engine.num_io_tensors)):
+                context.set_tensor_address(name, address(buffers[name]))
+            stream = int(resident.stream)
 
-        return predict
+            def enqueue(_bound: object = (self, buffers)) -> None:  # The context keeps neither of them alive.
+                if not context.execute_async_v3(stream):
+                    raise EngineError("TensorRT failed to run a frame.")
+
+            return enqueue
+
+        return Resident(reference.shape[1:], bind)

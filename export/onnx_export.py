@@ -82,7 +82,7 @@ def _deep_breath(design: Design) -> tuple[Array, Array]:
     anatomy = make_thorax(0, 3.0)[0].cropped()
     body = BodyMask(anatomy, Skin(anatomy), model_grid(anatomy, design))
     rise_mm = np.linspace(10, 2, body.cells[0], dtype=np.float32)[:, None] * np.ones(body.cells, np.float32)
-    return reference_channels(anatomy, body), body.shares(rise_mm, np.empty_like(body.reference))
+    return reference_channels(anatomy, body), body.shares(rise_mm)
 
 
 def write_model(trained: dict[str, Tensor], design: Design, trained_on: str, out: Path) -> Manifest:

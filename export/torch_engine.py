@@ -1,6 +1,7 @@
 """PyTorch as an engine: on the CPU the reference for parity, and on a GPU one replayed CUDA graph."""
 
 import copy
+from collections.abc import Callable
 
 import torch
 from safetensors.torch import load_file
@@ -57,27 +58,29 @@ class TorchEngine:
 
 
 def _replayed(frame: FrameGraph, context: list[Tensor], shape: tuple[int, ...]) -> Predict:
-    """The upload, the cascade and the download, captured once as one graph between pinned buffers."""
-    mask_on_host, dvf_on_host = torch.zeros(1, 1, *shape).pin_memory(), torch.zeros(1, *shape, 3).pin_memory()
-    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    """The cascade, captured once as a CUDA graph between the resident arrays."""
+    from engines.resident import Resident
 
-    def run() -> None:
-        dvf_on_host.copy_(frame(mask_on_host.cuda(non_blocking=True), *context).contiguous(), non_blocking=True)
+    def bind(resident: Resident) -> Callable[[], None]:
+        mask, dvf = (torch.as_tensor(array, device="cuda") for array in (resident.mask, resident.dvf))
+        capturing, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
 
-    torch.cuda.synchronize()
-    with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False):
-        with torch.cuda.stream(stream):
-            run()
-        stream.synchronize()
-        with torch.cuda.graph(graph, stream=stream):
-            run()
-    staged_mask, staged_dvf = mask_on_host[0, 0].numpy(), dvf_on_host[0].numpy()
+        def run() -> None:
+            dvf.copy_(frame(mask[None, None], *context)[0])
 
-    def predict(mask: Floats, _captured: object = run) -> Floats:  # The graph does not keep its tensors alive.
-        staged_mask[:] = mask
-        with torch.cuda.stream(stream):
-            graph.replay()
-        stream.synchronize()
-        return staged_dvf.copy()
+        torch.cuda.synchronize()
+        with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False):
+            with torch.cuda.stream(capturing):
+                run()
+            capturing.synchronize()
+            with torch.cuda.graph(graph, stream=capturing):
+                run()
+        stream = torch.cuda.ExternalStream(int(resident.stream))
 
-    return predict
+        def enqueue(_captured: object = run) -> None:  # The graph does not keep its tensors alive.
+            with torch.cuda.stream(stream):
+                graph.replay()
+
+        return enqueue
+
+    return Resident(shape, bind)

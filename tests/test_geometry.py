@@ -32,8 +32,8 @@ def test_warp_and_inverse_agree_with_simpleitk(seed):
     expected = sitk.GetArrayFromImage(itk_warp(itk_image(scan.hu, ct_grid), oracle, output))
     assert np.mean(np.abs(Warper(scan, field_grid, output).warp(dvf) - expected) > 1) < 1e-4  # Ties at the CT's edge.
     planned = output.centre_mm + rng.uniform(-2, 2, (5, 3))
-    found, missed = solve_inverse(dvf, field_grid, planned)
-    assert np.allclose([oracle.TransformPoint(p) for p in found.tolist()], planned, atol=0.01) and missed.max() < 0.01
+    found = solve_inverse(dvf, field_grid, planned)
+    assert np.allclose([oracle.TransformPoint(p) for p in found.tolist()], planned, atol=0.01)
 
 
 def test_warp_survives_absurd_fields():

@@ -1,5 +1,6 @@
 import json
 
+import msgspec
 import numpy as np
 import pydicom
 import pytest
@@ -8,10 +9,13 @@ import torch
 
 from tests import kit
 from tracker.errors import UndertowError
-from tracker.geometry.grid import Grid
+from tracker.gating.keep_out import KeepOut
+from tracker.geometry.grid import Grid, vector
+from tracker.organs.edges import facing_points
 from tracker.organs.names import ORGANS, match_organs
 from tracker.organs.overlap import overlap
 from tracker.patient import dicom_out
+from tracker.patient.case import Case, Organ, Target
 from tracker.patient.contours import rasterise
 from tracker.patient.itk_images import itk_image
 from tracker.patient.scan import Scan
@@ -237,3 +241,20 @@ def test_organs_are_tracked_labelled_and_can_hold_the_gate(contoured, engine, tm
         and set(np.unique(labels)) == {0, *(organ.label for organ in organs.values())}
     )
     assert np.allclose(grid.points()[labels == 3].mean(axis=0), heart.position_mm, atol=1.3)
+
+
+@pytest.mark.parametrize("stored_aims", [10, 8])
+def test_an_organ_is_kept_out_of_every_gated_target(case, stored_aims):
+    """Release 0.1.0 stored the edge for the first eight only."""
+    grid, centre = case.manifest.anatomy_grid, case.manifest.anatomy_grid.centre_mm
+    ball = np.linalg.norm(grid.points() - centre, axis=-1) < 30
+    aims_mm = centre + np.array([*((-70, 0, z) for z in range(9)), (36, 0, 0)])
+    targets = [Target(f"T{n}", vector(at), True) for n, at in enumerate(aims_mm)]
+    organ = Organ("Heart", 3, vector(centre), list(map(vector, facing_points(ball, grid, aims_mm[:stored_aims]))), None)
+    manifest = msgspec.structs.replace(
+        case.manifest, targets=[*targets, Target("Heart", organ.centre_mm, False)], organs=[organ]
+    )
+    for margin_mm, breached in ((4, False), (12, True)):
+        keep_out = KeepOut(Case(manifest, case.arrays | {"labels": 3 * ball}), {"Heart": margin_mm})
+        assert keep_out.breached(keep_out.planned_mm, np.zeros((2, 11, 3)), np.zeros(11)) == breached
+    assert keep_out.breached(keep_out.planned_mm * np.nan, np.zeros((2, 11, 3)), np.zeros(11))

@@ -58,7 +58,7 @@ def test_the_mask_gains_the_volume_swept_in_front_and_keeps_the_back(look, case)
     grid = case.manifest.output_grid
     mask = BodyMask(case.anatomy, skin, grid)
     rise = np.where(skin.usable, 0.4, 0).astype(np.float32)
-    change = mask.shares(rise, np.empty(grid.shape, np.float32)) - mask.reference
+    change = mask.shares(rise) - mask.reference
     swept = (rise * skin.lift_per_rise).sum() * skin.cells.spacing_mm[0] * skin.cells.spacing_mm[2]
     assert change.sum() * np.prod(grid.spacing_mm) == pytest.approx(swept, rel=0.1)
     assert np.abs(change[:, -grid.shape[1] // 4 :]).max() < 1e-4

@@ -1,5 +1,6 @@
 """The frame step: one cloud in, the patient's motion out. It has no socket, thread or clock."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,28 +8,28 @@ from functools import cached_property
 import numpy as np
 
 from engines.engine import Engine
+from tracker.gating.keep_out import KeepOut
 from tracker.gating.reasons import Fault, Reason
 from tracker.geometry.grid import Array
 from tracker.geometry.rigid import Rigid
 from tracker.geometry.room import Room, patient_from_room
-from tracker.geometry.sampling import solve_inverse
 from tracker.motion.baseline import Baseline, BaselineLearner, principal_patterns
 from tracker.motion.cascade import MotionModel
 from tracker.motion.uncertainty import radius95_mm
 from tracker.motion.warp import Warper
 from tracker.patient.case import Case
 from tracker.patient.scan import Scan
+from tracker.pipeline import Field, Moved, Pipeline, Sensed
 from tracker.settings import Settings
 from tracker.stream.wire import Cloud
 from tracker.surface.cameras import Cameras
-from tracker.surface.cells import CellReader, Reading
+from tracker.surface.cells import CellReader
 from tracker.surface.fusion import Fuser, Surface
 from tracker.surface.mask import BodyMask
 from tracker.surface.separation import Separator
 from tracker.surface.skin import Skin
-from tracker.surface.views import View, Views
+from tracker.surface.views import View
 
-_DISAGREEMENT_MM = 1.0
 _UNEXPLAINED_MM, _UNEXPLAINED_SHARE = 1.3, 0.6  # Beyond the one plus the other of the breathing, skin is not tracked.
 _MISFIT_MM = {"ct": 0.15, "breaths": 0.04}  # Smooth error of each kind of baseline.
 
@@ -37,13 +38,18 @@ _MISFIT_MM = {"ct": 0.15, "breaths": 0.04}  # Smooth error of each kind of basel
 class Frame:
     views: list[View]  # Oldest first.
     surface: Surface
-    dvf: Array
+    field: Field
     positions_mm: Array  # [target, 3]
     radii_mm: Array
+    edges_mm: Array  # Of the organs that are kept out.
     depth_mm: float
     rigid: Rigid
     moved_mm: float  # By the rigid movement, at the targets.
     breathed_mm: Array  # The skin's rise without the rigid movement.
+
+    @cached_property
+    def dvf(self) -> Array:
+        return np.asarray(self.field)
 
     def motion(self) -> Array:
         """All that the DVF follows from, in a few kilobytes: depth, translation, rotation and the skin's rise."""
@@ -53,12 +59,12 @@ class Frame:
         )
 
 
-def _kernels(device: str) -> tuple[type[CellReader], type[Warper]]:
+def _pipeline_for(device: str) -> type[Pipeline]:
     if device == "cpu":
-        return CellReader, Warper
-    from tracker.cuda_kernels import CudaCellReader, CudaWarper
+        return Pipeline
+    from tracker.cuda_pipeline import CudaPipeline
 
-    return CudaCellReader, CudaWarper
+    return CudaPipeline
 
 
 class FrameStep:
@@ -68,10 +74,8 @@ class FrameStep:
         self.case, self.engine, self.settings, self.room = case, engine, settings, room
         manifest = case.manifest
         self.skin = Skin(case.anatomy)
-        reader, warper = _kernels(engine.device)
-        self.reader, self.fuser, self.views = reader(self.skin), Fuser(self.skin), Views()
-        self.model = MotionModel(case, self.skin, engine)
-        self.warper = warper(Scan(case.arrays["ct"], manifest.ct_grid), self.model.grid, manifest.output_grid)
+        self.reader, self.fuser = CellReader(self.skin), Fuser(self.skin)
+        self.model, self.keep_out = MotionModel(case, self.skin, engine), KeepOut(case, settings.gate.keep_out_mm)
         self.patient_from_room = patient_from_room(
             manifest.isocenter_mm, manifest.feet_first, settings.couch.angle_deg, settings.couch.shift_mm
         )
@@ -79,44 +83,43 @@ class FrameStep:
         self.planned_mm = np.array([target.position_mm for target in manifest.targets], np.float32).reshape(-1, 3)
         gated = self.planned_mm[[target.gated for target in manifest.targets]] - manifest.isocenter_mm
         self._watched_mm = gated if len(gated) else np.zeros((1, 3))
-        self._own_patterns = np.zeros((0, *self.skin.usable.shape), np.float32)
+        own = np.zeros((0, *self.skin.usable.shape), np.float32)
         if manifest.phases:
             rises = np.vstack([case.arrays["phase_rises"], np.zeros((1, *self.skin.usable.shape))])
-            self._own_patterns = principal_patterns(rises.reshape(len(rises), -1)).reshape(-1, *rises.shape[1:])
+            own = principal_patterns(rises.reshape(len(rises), -1)).reshape(-1, *rises.shape[1:])
+        self._from_ct = self._separator(own, _MISFIT_MM["ct"])
+        followed_mm = np.vstack([self.planned_mm, self.keep_out.planned_mm])
+        self.pipeline = _pipeline_for(engine.device)(self.reader, self.fuser, self._from_ct, self.model, followed_mm)
+        self.views, self._no_rise_mm = self.pipeline.views, np.zeros(self.skin.usable.shape, np.float32)
+        self._warper = self.pipeline.warper(Scan(case.arrays["ct"], manifest.ct_grid), manifest.output_grid)
         self.baseline_kind = settings.baseline_for(manifest.ct_state)
         self.start_baseline()
 
     def __call__(self, cloud: Cloud, lap: Callable[[str], None] = lambda _: None) -> Frame:
         """Raises `Fault` where the patient cannot be tracked. `lap` is told as each stage ends."""
-        view = self._view(cloud)
-        combined = self.views.add(view)
-        surface = self.fuser.fuse(combined.reading)
+        view = View(cloud.camera, cloud.seq, cloud.t_capture_us)
+        sensed = self._sense(view, cloud)
+        surface, skin = sensed.surface, sensed.skin
         if surface.coverage < self.settings.gate.min_coverage * self.cameras.region_share:
             raise Fault(self._why_unseen(cloud), surface)
         if self._learner:
-            self._learn(self._learner, view, surface)
+            self._learn(self._learner, view, sensed)
             raise Fault(Reason.LEARNING_BASELINE, surface)
-        if combined.disagreement_mm > _DISAGREEMENT_MM:
+        if sensed.disagree:
             raise Fault(Reason.CAMERAS_DISAGREE, surface)
-        skin = self._separator.separate(surface)
-        if skin.unexplained_mm > _UNEXPLAINED_MM + _UNEXPLAINED_SHARE * skin.breathing_mm:
+        if not skin.unexplained_mm <= _UNEXPLAINED_MM + _UNEXPLAINED_SHARE * skin.breathing_mm:
             raise Fault(Reason.UNEXPLAINED_MOTION, surface)
         lap("fuse")
 
-        dvf, novel_mm = self.model.deform(skin.rise_mm)
-        if not np.isfinite(dvf.sum()):
-            raise Fault(Reason.ENGINE_FAULT, surface)
-        depth_mm = self.model.depth_mm(dvf)
-        self.model.add_rigid(dvf, skin.rigid)
+        moved = self._usable(self.pipeline.move(), surface)
         lap("cascade")
 
-        positions_mm, missed_mm = solve_inverse(dvf, self.model.grid, self.planned_mm)
-        rigid_mm, manifest = skin.rigid.largest_mm(self._watched_mm), self.case.manifest
+        targets, manifest = len(self.planned_mm), self.case.manifest
+        positions_mm, rigid_mm = moved.positions_mm[:targets], skin.rigid.largest_mm(self._watched_mm)
         breathed_mm = positions_mm - self.planned_mm - skin.rigid.shifts_mm(self.planned_mm - manifest.isocenter_mm)
-        generic_share = float(np.linalg.norm(novel_mm) / (np.linalg.norm(skin.rise_mm) + 1e-6))
-        radii_mm = radius95_mm(
+        radii_mm = moved.missed_mm[:targets] + radius95_mm(
             np.linalg.norm(breathed_mm, axis=1),
-            generic_share,
+            moved.generic_share,
             manifest.phases,
             skin,
             rigid_mm,
@@ -124,31 +127,32 @@ class FrameStep:
             self.setup_mm,
         )
         return Frame(
-            combined.views,
+            sensed.views,
             surface,
-            dvf,
+            moved.field,
             positions_mm,
-            radii_mm + missed_mm,
-            depth_mm,
+            radii_mm,
+            moved.positions_mm[targets:],
+            moved.depth_mm,
             skin.rigid,
             rigid_mm,
             skin.rise_mm,
         )
 
     def volume(self, frame: Frame) -> Array:
-        return self.warper.warp(frame.dvf)
+        return self._warper.warp(frame.field)
 
     def mask(self, frame: Frame) -> Array:
         return self.output_mask.as_bytes(frame.surface.rise_mm)
 
     def labels(self, frame: Frame) -> Array:
-        return self._label_warper.warp(frame.dvf, nearest=True).clip(0).astype(np.uint8)
+        return self._label_warper.warp(frame.field, nearest=True).clip(0).astype(np.uint8)
 
     @cached_property
     def _label_warper(self) -> Warper:
         grid = self.case.manifest.anatomy_grid
         labels = self.case.arrays.get("labels", np.zeros(grid.shape, np.uint8))
-        return Warper(Scan(labels.astype(np.int16), grid), self.model.grid, self.case.manifest.output_grid)
+        return self.pipeline.warper(Scan(labels.astype(np.int16), grid), self.case.manifest.output_grid)
 
     @cached_property
     def output_mask(self) -> BodyMask:
@@ -156,11 +160,13 @@ class FrameStep:
 
     def warm_up(self) -> None:
         """Load or compile every kernel now, so that no frame waits for one. It leaves no trace."""
-        surface = self.fuser.fuse(self.reader.read(self.skin.points_mm.astype(np.float32), np.eye(4)))
-        dvf, _ = self.model.deform(surface.rise_mm)
-        solve_inverse(dvf, self.model.grid, self.planned_mm)
-        self.warper.warp(dvf)
-        self.output_mask.as_bytes(surface.rise_mm)
+        sensed = self.pipeline.sense(View("", 0, 0), self.skin.points_mm, np.eye(4), self.skin.usable, self._no_rise_mm)
+        self._warper.warp(self.pipeline.move().field)
+        self.views.forget()
+        # These run on the host, whatever the engine.
+        self._from_ct.separate(self.fuser.fuse(self.reader.read(self.skin.points_mm, np.eye(4))))
+        self.output_mask.as_bytes(sensed.surface.rise_mm)
+        self.keep_out.warm_up()
 
     def forget_times(self) -> None:
         """After a clock step, when earlier time stamps no longer compare with new ones."""
@@ -178,22 +184,25 @@ class FrameStep:
             else None
         )
         self._first_rise_mm: Array | None = None
-        self._separator = self._separator_for(self._own_patterns, _MISFIT_MM["ct"])
+        self.pipeline.use(self._from_ct)
         self.setup, self.setup_mm = Rigid(), 0.0
         self.views.forget()
 
-    def _separator_for(self, own: Array, misfit_mm: float) -> Separator:
+    def _separator(self, own: Array, misfit_mm: float) -> Separator:
         return Separator(self.skin, self.case.manifest.isocenter_mm, self.case.arrays["skin_patterns"], own, misfit_mm)
 
-    def _view(self, cloud: Cloud) -> View:
+    def _sense(self, view: View, cloud: Cloud) -> Sensed:
         placed = self.cameras[cloud.camera]
-        reading = self.reader.read(cloud.points, placed.patient_from_cloud(cloud.mm_per_unit))
-        reading = Reading(reading.rise_mm, reading.points * placed.weights)
-        if self._baseline:
-            if cloud.camera not in self._baseline.rises_mm:
-                raise Fault(Reason.CAMERA_WITHOUT_BASELINE)
-            reading = Reading(reading.rise_mm - self._baseline.rises_mm[cloud.camera], reading.points)
-        return View(cloud.camera, cloud.seq, cloud.t_capture_us, reading)
+        zero_mm = self._baseline.rises_mm.get(cloud.camera) if self._baseline else self._no_rise_mm
+        if zero_mm is None:
+            raise Fault(Reason.CAMERA_WITHOUT_BASELINE)
+        pose = placed.patient_from_cloud(cloud.mm_per_unit)
+        return self.pipeline.sense(view, cloud.points, pose, placed.weights, zero_mm)
+
+    def _usable(self, moved: Moved, surface: Surface) -> Moved:
+        if math.isnan(moved.depth_mm):
+            raise Fault(Reason.ENGINE_FAULT, surface)
+        return moved
 
     def _why_unseen(self, cloud: Cloud) -> Reason:
         for factor in (1000, 0.001):
@@ -204,18 +213,17 @@ class FrameStep:
                 return Reason.WRONG_UNITS
         return Reason.SKIN_NOT_SEEN
 
-    def _learn(self, learner: BaselineLearner, view: View, surface: Surface) -> None:
+    def _learn(self, learner: BaselineLearner, view: View, sensed: Sensed) -> None:
+        surface = sensed.surface
         if self._first_rise_mm is None:
             self._first_rise_mm = surface.rise_mm
-        depth_mm = self.model.depth_mm(self.model.deform(surface.rise_mm - self._first_rise_mm)[0])
-        if not np.isfinite(depth_mm):
-            raise Fault(Reason.ENGINE_FAULT, surface)
-        if baseline := learner.push(view, surface, depth_mm):
-            offset = self._separator.separate(baseline.surface)
+        depth_mm = self._usable(self.pipeline.deform(surface.rise_mm - self._first_rise_mm), surface).depth_mm
+        if baseline := learner.push(view, sensed.reading, surface, depth_mm):
+            offset = self._from_ct.separate(baseline.surface)
             self.setup = offset.rigid
             self.setup_mm = max(
                 offset.rigid.largest_mm(self._watched_mm), float(np.hypot(offset.breathing_mm, offset.unexplained_mm))
             )
             self._baseline, self._learner = baseline, None
-            self._separator = self._separator_for(baseline.patterns, _MISFIT_MM["breaths"])
+            self.pipeline.use(self._separator(baseline.patterns, _MISFIT_MM["breaths"]))
             self.views.forget()

@@ -10,7 +10,6 @@ import numpy as np
 from tracker.frame import Frame, FrameStep
 from tracker.gating.forecast import Forecaster
 from tracker.gating.intake import Intake
-from tracker.gating.keep_out import KeepOut
 from tracker.gating.reasons import Fault, Reason
 from tracker.gating.rhythm import Rhythm
 from tracker.gating.windows import check_windows
@@ -43,7 +42,6 @@ class Supervisor:
         self._lease_us = round(self._gate.lease_ms * 1000)
         self._ahead_s = np.linspace(0, (self._gate.lease_ms + self._gate.beam_latency_ms) / 1000, _STEPS + 1)
         self._intake = Intake(self._lease_us)
-        self._keep_out = KeepOut(step.case.manifest, self._gate.keep_out_mm, step.model.grid)
         self._decisions: deque[tuple[int, bool]] = deque()
         self._permits = 0
         self._limits = Limits(
@@ -140,7 +138,7 @@ class Supervisor:
             self._ahead_s[-1],
             not self._open,
         )
-        if reason is Reason.OK and self._keep_out.breached(frame.dvf, path_mm, frame.radii_mm):
+        if reason is Reason.OK and self.step.keep_out.breached(frame.edges_mm, path_mm, frame.radii_mm):
             reason = Reason.ORGAN_TOO_CLOSE
 
         # The lease runs from the oldest picture used, and a repeated picture is as old as its first capture.

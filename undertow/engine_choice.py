@@ -49,18 +49,25 @@ def _make(name: str, model: Model) -> Engine:
     return TorchEngine(model, device, precision)
 
 
+def _check_on_gpu(engine: Engine, repeats: int) -> tuple[float, float]:
+    """There the rest of the frame has other machine code too."""
+    from bench.parity import check_frame
+    from tracker.compute.cuda_device import require_cuda
+
+    require_cuda()
+    found = check(engine, repeats)
+    check_frame(engine)
+    return found
+
+
 def try_engine(name: str, model: Model, repeats: int = 10) -> Trial:
     try:
         engine = _make(name, model)
-        if engine.device == "cuda":
-            from tracker.cuda_kernels import require_cuda
-
-            require_cuda()
-        return Trial(name, engine, *check(engine, repeats))
+        return Trial(name, engine, *(_check_on_gpu if engine.device == "cuda" else check)(engine, repeats))
     except ModuleNotFoundError as error:
         return Trial(name, problem=f'{error.name} is not installed. Run: pip install ".[train]"')
     except Exception as error:  # Each library fails in its own way, and all of them mean that it cannot be used.
-        return Trial(name, problem=str(error).strip().splitlines()[0])
+        return Trial(name, problem=(str(error).strip() or repr(error)).splitlines()[0])
 
 
 def open_engine(name: str, model_folder: Path | None, passed_over: Callable[[Trial], None] = lambda _: None) -> Engine:

@@ -12,6 +12,12 @@ class Rigid(msgspec.Struct, frozen=True):
     translation_mm: Vector = (0.0, 0.0, 0.0)
     rotation_deg: Vector = (0.0, 0.0, 0.0)
 
+    @classmethod
+    def of(cls, pose: Array) -> "Rigid":
+        """From six numbers, the translation first."""
+        numbers = pose.tolist()
+        return cls(tuple(numbers[:3]), tuple(numbers[3:]))
+
     def turn(self) -> Array:
         """The matrix that gives a point's shift by the rotation, to first order: `offset @ turn`."""
         x, y, z = np.radians(self.rotation_deg)

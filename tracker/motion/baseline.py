@@ -44,12 +44,12 @@ class BaselineLearner:
         self._breaths = Breaths()
         self._first_s: float | None = None
 
-    def push(self, view: View, surface: Surface, depth_mm: float) -> Baseline | None:
+    def push(self, view: View, reading: Reading, surface: Surface, depth_mm: float) -> Baseline | None:
         time_s = view.t_capture_us / 1e6
         self._first_s = self._first_s or time_s
         if time_s - self._last_s.get(view.camera, 0) >= _STEP_S:
             self._last_s[view.camera] = time_s
-            reading = Reading(view.reading.rise_mm, view.reading.points * surface.seen)
+            reading = Reading(reading.rise_mm, reading.points * surface.seen)
             self._samples.append(_Sample(time_s, depth_mm, view.camera, reading, surface.rise_mm))
         while self._samples[0].time_s < time_s - _KEPT_S:
             self._last_s.pop(self._samples.popleft().camera, None)

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from tracker.errors import UndertowError
 from tracker.geometry.grid import Array, Grid, resample
-from tracker.motion.adaptation import OwnMotion
+from tracker.motion.adaptation import blend_matrix
 from tracker.motion.reference import FIELD_SHAPE
 from tracker.motion.registration import Registration
 from tracker.patient.anatomy import Anatomy
@@ -53,12 +53,9 @@ class Registered:
     def summary(self, anatomy: Anatomy) -> Phases:
         skin, errors = Skin(anatomy), []
         for left_out in range(len(self.names) if len(self.names) > 1 else 0):
-            own = OwnMotion(skin, np.delete(self.rises_mm, left_out, 0), np.delete(self.dvfs, left_out, 0))
-            errors.append(
-                np.linalg.norm(
-                    (own.explain(self.rises_mm[left_out])[0] - self.dvfs[left_out])[self.lungs], axis=1
-                ).mean()
-            )
+            amounts = blend_matrix(skin, np.delete(self.rises_mm, left_out, 0)) @ self.rises_mm[left_out].ravel()
+            missed = np.tensordot(np.insert(amounts, left_out, -1), self.dvfs[:, self.lungs], 1)
+            errors.append(np.linalg.norm(missed, axis=1).mean())
         no_motion_mm = float(np.linalg.norm(self.dvfs[:, self.lungs], axis=-1).mean())
         return Phases(self.names, self.grid, float(np.mean(errors)) if errors else None, no_motion_mm)
 
@@ -76,7 +73,7 @@ def register_phases(
     if not anatomy.has_lungs:
         raise UndertowError("No lungs were found in the reference, so its phases cannot be registered. Give it alone.")
     grid, skin = anatomy.grid.covered_by(FIELD_SHAPE), Skin(anatomy)
-    registration, fuser = Registration(scan, anatomy, grid), Fuser(skin)
+    registration = Registration(scan, anatomy, grid)
     at_rest = CellReader(skin).read(skin_cloud(anatomy), np.eye(4))
     low, high = anatomy.lung_box_mm()
     # The upper back lies on the couch, so it stays put within one 4D-CT.
@@ -93,7 +90,7 @@ def register_phases(
             )
         outlined = outline(phase, anatomy.grid)
         reading = CellReader(skin).read(skin_cloud(outlined), np.eye(4))
-        surface = fuser.fuse(Reading(reading.rise_mm - at_rest.rise_mm, reading.points * (at_rest.points > 0)))
+        surface = Fuser(skin).fuse(Reading(reading.rise_mm - at_rest.rise_mm, reading.points * (at_rest.points > 0)))
         dvf = registration.dvf(phase, outlined)
         if surface.coverage < 0.6 or np.linalg.norm(np.median(dvf[back], axis=0)) > 4:
             raise UndertowError(

@@ -26,7 +26,7 @@ def reference_channels(anatomy: Anatomy, mask: BodyMask) -> Array:
     x, y, z = mask.grid.coordinates()
     low, high = anatomy.lung_box_mm()
     voxel_y = mask.grid.spacing_mm[1]
-    nudged = mask.shares(np.full(mask.cells, 0.5, np.float32), np.empty_like(mask.reference))
+    nudged = mask.shares(np.full(mask.cells, 0.5, np.float32))
     channels = (
         scaled_ct(coarse.hu) * coarse.body,
         mask.reference,

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 from scipy import ndimage, optimize
 
+from tracker.compute.team import cached
 from tracker.geometry.grid import Array, Grid, resample
 from tracker.geometry.sampling import bracket
 from tracker.patient.anatomy import Anatomy
@@ -35,7 +35,7 @@ _BENDING = 30.0
 _STRETCHING = 0.05
 
 
-@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+@cached(fastmath=True, error_model="numpy")
 def _mismatch(
     moving: Array, per_mm: Array, voxels: Array, places: Array, wanted: Array, field: Array, push: Array
 ) -> float:

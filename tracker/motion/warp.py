@@ -10,6 +10,7 @@ from llvmlite import ir
 from numba import njit, types
 from numba.extending import intrinsic
 
+from tracker.compute.team import cached
 from tracker.geometry.grid import Array, Grid
 from tracker.geometry.sampling import bracket
 from tracker.patient.scan import AIR_HU, Scan
@@ -48,7 +49,7 @@ def _along_x(pair: np.int32, weight: np.float32) -> np.float32:
     return mix(np.float32(np.int16(pair)), np.float32(np.int32(pair >> 16)), weight)
 
 
-@njit(cache=True, nogil=True, **_FAST)
+@cached(**_FAST)
 def _warp(out: Array, first: int, last: int, ct: Array, dvf: Array, to_dvf: Array, to_ct: Array, nearest: bool) -> None:
     """Each row goes through three loops, so that all but the scattered loads are vectorised.
 

@@ -8,13 +8,12 @@ from scipy import ndimage
 from engines.organ_model import OrganModel
 from tracker.geometry.grid import Array, vector
 from tracker.organs import labels, segment
+from tracker.organs.edges import facing_points
 from tracker.organs.names import ORGANS
 from tracker.patient.anatomy import Anatomy
 from tracker.patient.case import Organ, Target
 from tracker.patient.scan import Scan
 from tracker.patient.structures import Structure
-
-_EDGE_POINTS = 12
 
 
 def find_organs(
@@ -30,31 +29,24 @@ def find_organs(
     masks = labels.from_structures(structures, grid, mapping)
     if len(masks) < len(ORGANS) and anatomy.has_lungs:
         model = OrganModel()
-        unfit = set(segment.unfit(model)) - set(masks)
-        automatic = {
-            o: found.mask_on(grid)
-            for o, found in segment.segment(scan, model, anatomy).items()
-            if o not in {*masks, *unfit}
-        }
+        unfit, automatic = set(segment.unfit(model)) - set(masks), {}
+        if wanted := set(ORGANS) - set(masks) - unfit:
+            automatic = {
+                o: found.mask_on(grid) for o, found in segment.segment(scan, model, anatomy).items() if o in wanted
+            }
         masks, sources = masks | automatic, dict.fromkeys(automatic, model.hash)
         report(
             f"Contoured automatically: {', '.join(automatic) or 'nothing'}."
             + f" Too unreliable to add: {', '.join(unfit)}." * bool(unfit)
         )
     label_map, organs = np.zeros(grid.shape, np.uint8), []
+    aims_mm = np.array([target.position_mm for target in targets if target.gated])
     for label, name in enumerate(ORGANS, 1):
         if name in masks and masks[name].any():
             label_map[masks[name]] = label
             box = ndimage.find_objects(masks[name].view(np.uint8))[0]
-            mask, (origin, spacing) = masks[name][box], grid.part(box).frame
-            edge = origin + np.argwhere(mask & ~ndimage.binary_erosion(mask))[:, ::-1] * spacing
-            nearest = [
-                edge[np.argsort(np.linalg.norm(edge - t.position_mm, axis=1))[: 4 * _EDGE_POINTS : 4]]
-                for t in targets
-                if t.gated
-            ][:8]
-            centre = vector(origin + np.argwhere(mask).mean(axis=0)[::-1] * spacing)
-            organs.append(
-                Organ(name, label, centre, [vector(point) for points in nearest for point in points], sources.get(name))
-            )
+            mask, part = masks[name][box], grid.part(box)
+            centre = vector(part.origin_mm + np.argwhere(mask).mean(axis=0)[::-1] * part.spacing_mm)
+            edge = [vector(point) for point in facing_points(mask, part, aims_mm)]
+            organs.append(Organ(name, label, centre, edge, sources.get(name)))
     return organs, label_map

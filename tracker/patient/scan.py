@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from numba import njit
 
+from tracker.compute.team import cached
 from tracker.errors import UndertowError
 from tracker.geometry.grid import Array, Grid
 from tracker.geometry.sampling import bracket
@@ -30,7 +30,7 @@ def check_size(voxels: float) -> None:
         raise UndertowError(f"The CT has {voxels:,.0f} voxels; the limit is {MAX_VOXELS:,}. Crop it to the thorax.")
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@cached(fastmath=True)
 def _fill(out: Array, frame: Array, slices: Array, to_slice: Array, corners: Array) -> None:
     count, rows, columns = slices.shape
     depths = corners[:, 2].copy()

@@ -36,7 +36,7 @@ def accumulate(exposures: Iterable[Exposure], grid: Grid) -> Array:
     total, here = np.zeros(grid.shape, np.float32), grid.points()
     for exposure in exposures:
         nodes = exposure.grid.points()
-        moved = resample_field(solve_inverse(exposure.dvf, exposure.grid, nodes, 12)[0] - nodes, exposure.grid, grid)
+        moved = resample_field(solve_inverse(exposure.dvf, exposure.grid, nodes, 12) - nodes, exposure.grid, grid)
         total += np.float32(exposure.share) * sample(exposure.dose.values, exposure.dose.grid, here + moved)
     return total
 

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 
+from tracker.compute.team import cached
 from tracker.errors import UndertowError
 from tracker.geometry.grid import Array
 from tracker.geometry.sampling import bracket
@@ -19,7 +19,7 @@ _STEPS_MM = (0.15, 2.0)
 _METRIC = re.compile(r"(?P<kind>[DV])(?P<amount>\d+(\.\d+)?)(?P<unit>%|cc|Gy|Gy_cc)?")
 
 
-@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+@cached(fastmath=True, error_model="numpy")
 def _add_plane(
     bins: Array, totals: Array, edges: Array, heights: Array, dose: Array, frame: Array, step_mm: float, per_gy: float
 ) -> None:

@@ -11,8 +11,7 @@ from tracker.cameras.files import CLOUD_SUFFIXES, listed, read_cloud
 from tracker.errors import UndertowError
 from tracker.frame import FrameStep
 from tracker.gating.reasons import Fault
-from tracker.geometry.grid import Array, Grid, resample, vector
-from tracker.geometry.rigid import Rigid
+from tracker.geometry.grid import Array, Grid, resample
 from tracker.geometry.room import transform
 from tracker.motion.phases import skin_cloud
 from tracker.patient.anatomy import Anatomy
@@ -108,9 +107,7 @@ class Bin:
 
     def dvf(self, step: FrameStep) -> Array:
         motion = (self.total / self.count).astype(np.float32)
-        dvf, _ = step.model.deform(motion[7:].reshape(step.skin.usable.shape))
-        step.model.add_rigid(dvf, Rigid(vector(motion[1:4]), vector(motion[4:7])))
-        return dvf
+        return np.asarray(step.pipeline.deform(motion[7:].reshape(step.skin.usable.shape), motion[1:7]).field)
 
 
 def _phases(times_s: Array, depths_mm: Array) -> Array:

@@ -145,4 +145,4 @@ class Breathing:
     def dvf(self, drives: Array, grid: Grid) -> Array:
         """The true deformation field in ITK's convention, [z, y, x, 3] on `grid`."""
         here = grid.points()
-        return np.asarray(solve_inverse(np.tensordot(drives, self.fields, 1), self.grid, here, steps=6)[0] - here)
+        return np.asarray(solve_inverse(np.tensordot(drives, self.fields, 1), self.grid, here, steps=6) - here)

@@ -1,14 +1,14 @@
 """What a camera can see, as meshes: [rows, columns, 3] sheets of vertices in patient space."""
 
 import numpy as np
-from numba import njit
 
+from tracker.compute.team import cached
 from tracker.geometry.grid import Array
 from tracker.geometry.sampling import bracket
 from tracker.patient.anatomy import Anatomy
 
 
-@njit(cache=True, nogil=True, fastmath={"contract"})
+@cached(fastmath={"contract"})
 def _march(level: Array, frame: Array, centres: Array, angles: Array) -> Array:
     """Walk each ray in from outside its slice, and stop where it enters the body."""
     mesh = np.full((len(level), len(angles), 3), np.nan, np.float32)

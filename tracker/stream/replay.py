@@ -2,31 +2,26 @@
 
 from collections.abc import Iterator
 
-from engines.engine import Engine, Floats, Predict
+from engines.engine import Engine
 from engines.errors import EngineError
 from tracker.errors import UndertowError
 from tracker.frame import FrameStep
 from tracker.gating.reasons import Reason
 from tracker.patient.case import Case
+from tracker.pipeline import Moved
 from tracker.settings import Settings
 from tracker.stream.recording import Entry, Recording
 from tracker.supervisor import Outcome, Supervisor
+from tracker.surface.fusion import Surface
 
 
-class _FailsAsRecorded:
-    def __init__(self, engine: Engine) -> None:
-        self.name, self.model, self._engine = engine.name, engine.model, engine
-        self.device, self.precision, self.failing = engine.device, engine.precision, False
+class _FailsAsRecorded(FrameStep):
+    failing = False
 
-    def load(self, reference: Floats) -> Predict:
-        predict = self._engine.load(reference)
-
-        def as_recorded(mask: Floats) -> Floats:
-            if self.failing:
-                raise EngineError("The engine failed here in the recording.")
-            return predict(mask)
-
-        return as_recorded
+    def _usable(self, moved: Moved, surface: Surface) -> Moved:
+        if self.failing:
+            raise EngineError("The engine failed here in the recording.")
+        return super()._usable(moved, surface)
 
 
 def replay(recording: Recording, case: Case, engine: Engine, settings: Settings) -> Iterator[tuple[Entry, Outcome]]:
@@ -36,8 +31,8 @@ def replay(recording: Recording, case: Case, engine: Engine, settings: Settings)
         raise UndertowError(
             f"{recording.path} was recorded with case {preamble.case}, not {case.hash}. Give that case."
         )
-    replayed = _FailsAsRecorded(engine)
-    supervisor = Supervisor(FrameStep(case, replayed, settings, preamble.room), preamble.run)
+    replayed = _FailsAsRecorded(case, engine, settings, preamble.room)
+    supervisor = Supervisor(replayed, preamble.run)
     for recorded in recording.events():
         entry = recorded.entry
         replayed.failing = entry.reason == Reason.ENGINE_FAULT

@@ -61,7 +61,7 @@ class Service:
         step, network = self._step, self._step.settings.network
         self._journal = Journal()
         stack.callback(self._journal.close)
-        context: zmq.Context[Socket] = zmq.Context()
+        context: zmq.Context[Socket] = zmq.Context(io_threads=2)
         stack.callback(context.destroy, 200)
         door = Doorkeeper(context, Path(network.keys) if network.keys else None)
         stack.callback(door.close)
@@ -69,6 +69,9 @@ class Service:
         self._control.maxmsgsize = 4096
         self._outlets = states, bulk = Outlet(context, queue=64), Outlet(context, queue=10)
         states.socket.sndbuf = 65_536  # So that a subscriber that stalls shows within seconds.
+        for socket in (self._inlet.socket, self._control, states.socket):
+            socket.affinity = 1
+        bulk.socket.affinity = 2  # ZeroMQ's second thread, so that no cloud or state waits behind a volume's bytes.
         # A second service on other ports must not collide with the first one's control socket.
         control = network.control or (CONTROL if network.state == STATE else "tcp://127.0.0.1:*")
         self.endpoints = {

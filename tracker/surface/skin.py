@@ -29,7 +29,7 @@ def _front_heights(anatomy: Anatomy) -> Array:
 class Skin:
     """`front_mm` is [z, x] on the anatomy's grid; the other maps are [z, x] over `cells`.
 
-    `points_mm` lists the usable cells' centres.
+    `places` lists the usable cells' [z, x] indices, and `points_mm` their centres.
     """
 
     def __init__(self, anatomy: Anatomy) -> None:
@@ -59,7 +59,8 @@ class Skin:
                 "The CT shows too little of the chest's skin. Give a CT whose field of view includes it."
             )
         self.normals = self._average(np.where(usable, outward, 0), self.cells) / np.maximum(share, 1e-3)
-        along, across = np.nonzero(self.usable)
+        self.places = np.ascontiguousarray(np.argwhere(self.usable), np.uint8)
+        along, across = self.places.T
         cell_x, _, cell_z = self.cells.axes()
         self.points_mm = np.column_stack([cell_x[across], self.heights_on(self.cells)[self.usable], cell_z[along]])
         facing = np.maximum(-self.normals[1], _FLANK_FACING[0])

@@ -1,15 +1,21 @@
 """Combine the latest readings of unsynchronised cameras into one."""
 
+import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from tracker.compute.team import columns, each, kernel, part, rows, sync, total
+from tracker.gating.intake import MAX_CAMERAS
+from tracker.gating.reasons import Fault, Reason
 from tracker.geometry.grid import Array
-from tracker.surface.cells import Reading
 
 MAX_AGE_US = 70_000
 _BLOCKED_SHARE = 0.25  # Of the cells that the best camera sees.
 _OVERLAP_CELLS = 30
+_DISAGREEMENT_MM, _DISAGREEING_SHARE = 1.0, 0.4  # Of the cells that two cameras both see.
+_FASTEST = 5e-5  # Of skin, in millimetres per microsecond.
 
 
 @dataclass(frozen=True)
@@ -17,60 +23,123 @@ class View:
     camera: str
     seq: int
     t_capture_us: int
-    reading: Reading
 
 
-@dataclass(frozen=True)
-class Combined:
-    reading: Reading
-    views: list[View]  # Oldest first.
-    disagreement_mm: float
+class Latest(NamedTuple):
+    """By each camera's slot."""
+
+    rises: Array
+    points: Array
+    speeds: Array
+    cells: Array  # How many it sees.
+
+    @classmethod
+    def empty(cls, shape: tuple[int, ...]) -> "Latest":
+        rises, points, speeds = np.zeros((3, MAX_CAMERAS, *shape), np.float32)
+        return cls(rises, points, speeds, np.zeros(MAX_CAMERAS, np.float32))
+
+
+@part
+def _keep(latest: Latest, reading: Array, slot: int, step_us: float) -> None:
+    seen = 0
+    for z in rows(reading.shape[1]):
+        for x in columns(0, reading.shape[2]):
+            rise, points, speed = reading[0, z, x], reading[1, z, x], 0.0
+            if step_us > 0:
+                change = rise - latest.rises[slot, z, x] if points * latest.points[slot, z, x] > 0 else 0.0
+                speed = 0.6 * latest.speeds[slot, z, x] + 0.4 * min(max(change / step_us, -_FASTEST), _FASTEST)
+            latest.rises[slot, z, x], latest.points[slot, z, x], latest.speeds[slot, z, x] = rise, points, speed
+            seen += 1 if points > 0 else 0
+    cells = total(seen)
+    for _ in each(1):
+        latest.cells[slot] = cells
+    sync()
+
+
+@part
+def _rise_now(latest: Latest, lags_us: Array, slot: int, z: int, x: int) -> float:
+    return latest.rises[slot, z, x] + latest.speeds[slot, z, x] * lags_us[slot]
+
+
+@part
+def _disagree(latest: Latest, lags_us: Array, a: int, b: int) -> bool:
+    shared = apart = 0
+    for z in rows(latest.rises.shape[1]):
+        for x in columns(0, latest.rises.shape[2]):
+            if latest.points[a, z, x] * latest.points[b, z, x] > 0:
+                # Depth noise makes sparse cells differ too, and is no disagreement.
+                noise_mm = math.sqrt(1 / latest.points[a, z, x] + 1 / latest.points[b, z, x])
+                gap_mm = abs(_rise_now(latest, lags_us, a, z, x) - _rise_now(latest, lags_us, b, z, x))
+                shared += 1
+                apart += 1 if gap_mm - noise_mm > _DISAGREEMENT_MM else 0
+    all_shared, all_apart = total(shared), total(apart)
+    return all_shared >= _OVERLAP_CELLS and all_apart >= _DISAGREEING_SHARE * all_shared
+
+
+@kernel
+def combine(
+    latest: Latest, reading: Array, turn: Array, ages_us: Array, combined: Array, lags_us: Array, disagree: Array
+) -> None:
+    """`turn` and `ages_us` come from `Views.add`. `lags_us` gets how far each reading was carried forward to the
+    newest one's time, or −1 if it was left out."""
+    _keep(latest, reading, int(turn[0]), turn[1])
+    best, newest_us = 0.0, math.inf
+    for slot in range(MAX_CAMERAS):
+        if ages_us[slot] >= 0:
+            best = max(best, latest.cells[slot])
+    for slot in range(MAX_CAMERAS):
+        if ages_us[slot] >= 0 and latest.cells[slot] >= _BLOCKED_SHARE * best:
+            newest_us = min(newest_us, ages_us[slot])
+    for slot in each(MAX_CAMERAS):
+        used = ages_us[slot] >= 0 and latest.cells[slot] >= _BLOCKED_SHARE * best
+        lags_us[slot] = ages_us[slot] - newest_us if used else -1.0
+    sync()
+
+    pairs = 0
+    for a in range(MAX_CAMERAS):
+        for b in range(a):
+            if lags_us[a] >= 0 and lags_us[b] >= 0 and _disagree(latest, lags_us, a, b):
+                pairs += 1
+    for _ in each(1):
+        disagree[0] = pairs
+    for z in rows(reading.shape[1]):
+        for x in columns(0, reading.shape[2]):
+            rise = points = 0.0
+            for slot in range(MAX_CAMERAS):
+                if lags_us[slot] >= 0:
+                    rise += _rise_now(latest, lags_us, slot, z, x) * latest.points[slot, z, x]
+                    points += latest.points[slot, z, x]
+            combined[0, z, x], combined[1, z, x] = rise / max(points, 1e-6), points
 
 
 class Views:
+    """Which camera has which slot, and when it last reported."""
+
     def __init__(self) -> None:
-        self._latest: dict[str, View] = {}
-        self._speeds: dict[str, Array] = {}  # Of each cell, in millimetres per microsecond.
+        self._latest: dict[str, tuple[int, View]] = {}
 
     def forget(self) -> None:
         self._latest.clear()
-        self._speeds.clear()
 
-    def add(self, view: View) -> Combined:
-        before = self._latest.get(view.camera)
-        speed: Array = np.zeros_like(view.reading.rise_mm)
-        if (
-            before
-            and 0 < (step_us := view.t_capture_us - before.t_capture_us) < 2 * MAX_AGE_US
-            and len(self._latest) > 1
-        ):
-            change = (view.reading.rise_mm - before.reading.rise_mm) * (view.reading.points * before.reading.points > 0)
-            speed = 0.6 * self._speeds[view.camera] + 0.4 * np.clip(change / step_us, -5e-5, 5e-5)
-        self._latest[view.camera], self._speeds[view.camera] = view, speed
-        now_us = max(other.t_capture_us for other in self._latest.values())
-        self._latest = {
-            name: other for name, other in self._latest.items() if now_us - other.t_capture_us < 10 * MAX_AGE_US
-        }
-        views = sorted(
-            (v for v in self._latest.values() if now_us - v.t_capture_us <= MAX_AGE_US), key=lambda v: v.t_capture_us
-        )
-        cells = [np.count_nonzero(v.reading.points) for v in views]
-        views = [v for v, count in zip(views, cells, strict=True) if count >= _BLOCKED_SHARE * max(cells)]
-        if len(views) == 1:
-            return Combined(views[0].reading, views, 0.0)
+    def add(self, view: View, turn: Array, ages_us: Array) -> None:
+        """Write the view's slot and the time since its last in `turn`, and each slot's age, or −1, in `ages_us`."""
+        now_us = max([view.t_capture_us, *(other.t_capture_us for _, other in self._latest.values())])
+        latest = {name: (n, v) for name, (n, v) in self._latest.items() if now_us - v.t_capture_us < 10 * MAX_AGE_US}
+        if view.camera in latest:
+            slot, before = latest[view.camera]
+            step_us = view.t_capture_us - before.t_capture_us
+        elif free := set(range(MAX_CAMERAS)) - {slot for slot, _ in latest.values()}:
+            slot, step_us = min(free), 0
+        else:
+            raise Fault(Reason.FLOOD)
+        turn[:] = slot, step_us if 0 < step_us < 2 * MAX_AGE_US and len(latest) > 1 else 0
+        self._latest = latest | {view.camera: (slot, view)}
+        now_us = max(other.t_capture_us for _, other in self._latest.values())
+        ages_us[:] = -1
+        for slot, other in self._latest.values():
+            if now_us - other.t_capture_us <= MAX_AGE_US:
+                ages_us[slot] = now_us - other.t_capture_us
 
-        # Older readings are carried forward to the newest one's time.
-        rises = np.array(
-            [v.reading.rise_mm + self._speeds[v.camera] * (views[-1].t_capture_us - v.t_capture_us) for v in views]
-        )
-        points = np.array([v.reading.points for v in views])
-        disagreement_mm = 0.0
-        for a, b in zip(*np.triu_indices(len(views), 1), strict=True):
-            if (overlap := points[a] * points[b] > 0).sum() >= _OVERLAP_CELLS:
-                # Depth noise makes sparse cells differ too, and is no disagreement.
-                noise_mm = np.sqrt(1 / points[a, overlap] + 1 / points[b, overlap])
-                disagreement_mm = max(
-                    disagreement_mm, float(np.quantile(np.abs(rises[a] - rises[b])[overlap] - noise_mm, 0.6))
-                )
-        total = points.sum(axis=0)
-        return Combined(Reading((rises * points).sum(axis=0) / np.maximum(total, 1e-6), total), views, disagreement_mm)
+    def used(self, lags_us: Array) -> list[View]:
+        """Oldest first."""
+        return sorted((v for slot, v in self._latest.values() if lags_us[slot] >= 0), key=lambda v: v.t_capture_us)
