@@ -110,7 +110,9 @@ def soak(case_path: Path, seconds: float, points: int, report: Callable[[str], N
             stack, case_path, points, "--record", Path(stack.enter_context(tempfile.TemporaryDirectory()), "soak.mcap")
         )
         for name in ("state", "bulk"):
-            stack.enter_context(connect(zmq.SUB, rig.service.about[name], None, queue=1)).subscribe(b"")
+            stack.enter_context(
+                connect(zmq.SUB, rig.service.about[name], None, queue=1, bulk=name == "bulk")
+            ).subscribe(b"")
         began, faults, stretches = time.monotonic(), itertools.cycle(FAULTS), []
         for tenth in range(1, 11):
             held: list[float] = []

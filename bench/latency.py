@@ -117,7 +117,9 @@ def measure(
         poller, listeners = zmq.Poller(), {}
         for subscriber in range(load.subscribers):
             for name, topics in (("state", ("state",)), ("bulk", load.topics)):
-                socket = stack.enter_context(connect(zmq.SUB, service.about[name], None, queue=100))
+                socket = stack.enter_context(
+                    connect(zmq.SUB, service.about[name], None, queue=100, bulk=name == "bulk")
+                )
                 for topic in topics:
                     socket.subscribe(topic)
                 poller.register(socket, zmq.POLLIN)

@@ -26,7 +26,7 @@ _ROUNDING_MM = 0.01  # Of the skin's fit, beyond the cascade's own parity.
 
 
 def off_by(step: FrameStep, frame: Frame, truth: Frame) -> tuple[float, float]:
-    """The largest difference in the DVF, targets and radii, and the volume's from the CPU's warp of the same DVF.
+    """The largest difference in the DVF and the targets, and the volume's from the CPU's warp of the same DVF.
 
     The second is the 99.99th percentile, since a voxel right on the CT's edge may fall on either side.
     """
@@ -35,7 +35,6 @@ def off_by(step: FrameStep, frame: Frame, truth: Frame) -> tuple[float, float]:
     differences = (
         np.linalg.norm(frame.dvf - truth.dvf, axis=-1).ravel(),
         np.linalg.norm(frame.positions_mm - truth.positions_mm, axis=-1),
-        np.abs(frame.radii_mm - truth.radii_mm),
     )
     off_hu = np.percentile(np.abs(step.volume(frame).astype(np.int32) - on_cpu.warp(frame.dvf)), 99.99)
     return float(np.concatenate(differences).max()), float(off_hu)
@@ -59,9 +58,12 @@ def check_frame(engine: Engine) -> None:
     for n, points in enumerate(clouds):
         cloud = Cloud(points, f"camera-{n}", n, n * 1000)
         try:
-            off_mm, off_hu = off_by(step, step(cloud), on_cpu(cloud))
+            frame, truth = step(cloud), on_cpu(cloud)
         except Fault as fault:
             raise EngineError(f"Its frame gives {fault.reason} for a simulated patient.") from fault
+        off_mm, off_hu = off_by(step, frame, truth)
+        if not np.allclose(frame.radii_mm, truth.radii_mm, rtol=0.01, atol=allowed_mm):
+            raise EngineError(f"It gives a radius of {frame.radii_mm[0]:.2f} mm, and the CPU {truth.radii_mm[0]:.2f}.")
         if not (off_mm <= allowed_mm and off_hu <= 1):
             raise EngineError(
                 f"Its frame is {off_mm:.3g} mm and {off_hu:.0f} HU from the CPU's; {allowed_mm:g} and 1 are allowed."

@@ -23,7 +23,8 @@ class Resident:
         self.stream = cuda.stream()
         self.mask, self.dvf = (cuda.to_device(np.zeros(size, np.float32)) for size in (shape, (*shape, 3)))
         cuda.synchronize()
-        self.enqueue = bind(self)
+        with cuda.defer_cleanup():  # Freeing memory would spoil a graph that is being recorded.
+            self.enqueue = bind(self)
 
     def __call__(self, mask: Floats) -> Floats:
         """From host memory to host memory, as on the CPU."""

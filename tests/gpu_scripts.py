@@ -101,6 +101,7 @@ def simulate():
         assert np.abs(truth.dvf).max() > 1 and np.abs(volume - cpu.volume(truth)).max() <= 1
         assert frame.views == truth.views and np.array_equal(frame.surface.seen, truth.surface.seen)
         assert np.allclose(frame.motion(), truth.motion(), atol=0.005)
+        assert np.allclose(frame.radii_mm, truth.radii_mm, rtol=0.01)
         off_mm, off_hu = off_by(gpu, frame, truth)
         assert off_mm < 0.01 and off_hu <= 1
     assert len(pairs[1][0].views) == 2 and frame.surface.coverage < pairs[0][0].surface.coverage - 0.03

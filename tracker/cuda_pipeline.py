@@ -16,7 +16,7 @@ from tracker.motion.cuda_warp import CudaWarper, GpuFields
 from tracker.motion.warp import Warper
 from tracker.patient.scan import Scan
 from tracker.pipeline import Field, Pipeline
-from tracker.stream.inlet import MAX_MESSAGE_BYTES
+from tracker.stream.wire import MAX_POINTS
 from tracker.surface.cells import CellReader
 from tracker.surface.fusion import Fuser
 from tracker.surface.separation import Separator
@@ -26,7 +26,7 @@ class CudaPipeline(Pipeline):
     """The cascade is queued behind the skin's kernels at once, so it runs while the host judges the skin."""
 
     _device: CudaDevice
-    _cloud_rows = MAX_MESSAGE_BYTES // 12
+    _cloud_rows = MAX_POINTS
 
     def __init__(
         self, reader: CellReader, fuser: Fuser, separator: Separator, model: MotionModel, points_mm: Array

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from numba import cuda
+from numba.cuda.cudadrv.driver import device_to_device
 
 from tracker.compute.cuda_device import CudaDevice
 from tracker.compute.team import columns, kernel, part, rows
@@ -56,7 +57,7 @@ class GpuFields:
 
     def copy_of(self, dvf: Any, stream: Any) -> GpuField:
         field = self._pool.lend(partial(GpuField, self._download))
-        field.on_gpu.copy_to_device(dvf, stream)
+        device_to_device(field.on_gpu, dvf, dvf.nbytes, stream)  # `copy_to_device` spends 0.1 ms on its checks.
         return field
 
 

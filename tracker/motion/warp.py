@@ -1,8 +1,6 @@
 """Warp the planning CT through a coarse DVF, as ITK would, without ever building the dense field."""
 
 import os
-import sys
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -14,6 +12,7 @@ from tracker.compute.team import cached
 from tracker.geometry.grid import Array, Grid
 from tracker.geometry.sampling import bracket
 from tracker.patient.scan import AIR_HU, Scan
+from tracker.priority import yielding_pool
 
 _FAST = {"fastmath": True, "error_model": "numpy"}
 _THREADS = min(os.cpu_count() or 1, 4)
@@ -120,13 +119,8 @@ def index_map(output: Grid, source: Grid) -> Array:
     return np.array([output.frame[0] - source.frame[0], output.frame[1], np.ones(3)]) / source.frame[1]
 
 
-def _yield_to_frames() -> None:
-    if sys.platform == "linux":  # Elsewhere niceness is the whole process's.
-        os.nice(10)
-
-
 # Its own threads, which sleep when idle: Numba's would spin, and a new frame must never wait behind a volume.
-_POOL = ThreadPoolExecutor(_THREADS, "warp", _yield_to_frames)
+_POOL = yielding_pool(_THREADS, "warp")
 
 
 class Warper:

@@ -97,7 +97,7 @@ class Subscriber(_Client):
         self._sockets = [connect(zmq.SUB, state, _folder(key), queue=1000)]
         self._sockets[0].subscribe(b"state")
         if self._topics:
-            self._sockets.append(connect(zmq.SUB, bulk, _folder(key), queue=2 * len(self._topics)))
+            self._sockets.append(connect(zmq.SUB, bulk, _folder(key), queue=2 * len(self._topics), bulk=True))
         for topic in self._topics:
             self._sockets[1].subscribe(topic.encode())
         self._case = case

@@ -1,8 +1,10 @@
 """Who may connect: anyone on this machine, or with CURVE keys those on an allow-list."""
 
 import ipaddress
+import os
 import re
 import shutil
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -10,6 +12,7 @@ import zmq
 import zmq.auth
 
 from tracker.errors import UndertowError
+from tracker.priority import yielding_pool
 
 Role = Literal["cameras", "subscribers", "operators"]
 Socket = zmq.Socket[bytes]
@@ -101,11 +104,25 @@ class Doorkeeper:
             self._authenticator.stop()
 
 
-def connect(kind: int, endpoint: str, key: Path | None, queue: int) -> Socket:
+def bulk_context() -> zmq.Context[Socket]:
+    """For arrays: its own thread moves their bytes, at a low priority, so that no cloud or state waits behind them."""
+    context: zmq.Context[Socket] = zmq.Context()
+    with yielding_pool(1, "bulk") as pool:
+        pool.submit(lambda: context.socket(zmq.PAIR).close()).result()  # The first socket starts that thread.
+    return context
+
+
+@cache
+def _clients_bulk_context(_process: int) -> zmq.Context[Socket]:
+    """One for each process, since a context does not survive a fork."""
+    return bulk_context()
+
+
+def connect(kind: int, endpoint: str, key: Path | None, queue: int, bulk: bool = False) -> Socket:
     """A client's socket. `key` is the client's folder from `undertow keys`."""
     _check_endpoint(endpoint, bool(key))
     keys = (*_read_key(key / "client.key_secret"), _read_key(key / f"{_SERVICE}.key")[0]) if key else None
-    socket: Socket = zmq.Context.instance().socket(kind)
+    socket: Socket = (_clients_bulk_context(os.getpid()) if bulk else zmq.Context.instance()).socket(kind)
     socket.linger, socket.hwm, socket.ipv6 = 0, queue, "[" in endpoint
     if keys:
         socket.curve_publickey, socket.curve_secretkey, socket.curve_serverkey = keys

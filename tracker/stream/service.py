@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import msgspec
@@ -23,7 +23,7 @@ from tracker.stream.bulk import BulkJob, BulkPublisher
 from tracker.stream.inlet import Inlet
 from tracker.stream.journal import Journal
 from tracker.stream.outlet import Outlet
-from tracker.stream.security import Doorkeeper, Socket
+from tracker.stream.security import Doorkeeper, Socket, bulk_context
 from tracker.stream.states import StatePublisher
 from tracker.stream.wire import Cloud, Control, ControlReply, State, now_us
 from tracker.supervisor import Event, Supervisor
@@ -61,23 +61,21 @@ class Service:
         step, network = self._step, self._step.settings.network
         self._journal = Journal()
         stack.callback(self._journal.close)
-        context: zmq.Context[Socket] = zmq.Context(io_threads=2)
+        context: zmq.Context[Socket] = zmq.Context()
         stack.callback(context.destroy, 200)
-        door = Doorkeeper(context, Path(network.keys) if network.keys else None)
-        stack.callback(door.close)
+        stack.callback((for_bulk := bulk_context()).destroy, 200)
+        keys = Path(network.keys) if network.keys else None
+        door, bulk_door = (stack.enter_context(closing(Doorkeeper(c, keys))) for c in (context, for_bulk))
         self._inlet, self._control = Inlet(context), context.socket(zmq.REP)
         self._control.maxmsgsize = 4096
-        self._outlets = states, bulk = Outlet(context, queue=64), Outlet(context, queue=10)
+        self._outlets = states, bulk = Outlet(context, queue=64), Outlet(for_bulk, queue=10)
         states.socket.sndbuf = 65_536  # So that a subscriber that stalls shows within seconds.
-        for socket in (self._inlet.socket, self._control, states.socket):
-            socket.affinity = 1
-        bulk.socket.affinity = 2  # ZeroMQ's second thread, so that no cloud or state waits behind a volume's bytes.
         # A second service on other ports must not collide with the first one's control socket.
         control = network.control or (CONTROL if network.state == STATE else "tcp://127.0.0.1:*")
         self.endpoints = {
             "input": door.bind(self._inlet.socket, network.input, "cameras"),
             "state": door.bind(states.socket, network.state, "subscribers"),
-            "bulk": door.bind(bulk.socket, network.bulk, "subscribers"),
+            "bulk": bulk_door.bind(bulk.socket, network.bulk, "subscribers"),
             "control": door.bind(self._control, control, "operators"),
         }
         self._listeners: list[Callable[[State], None]] = [self._journal.note]
