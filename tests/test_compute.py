@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from scipy.sparse import coo_array, csgraph
 
 from tests import kit
 from tracker.compute.algebra import eliminate, log_determinant, normal_equations
+from tracker.compute.pool import Pool
 from tracker.geometry.rigid import Rigid
 from tracker.surface.objects import _find_patches
 
@@ -64,3 +66,11 @@ def test_a_cached_kernel_follows_a_change_in_another_file(tmp_path):
     for answer in (1, 22):
         (tmp_path / "inner.py").write_text(f"{head}@part\ndef f(): return {answer}")
         assert int(subprocess.check_output([sys.executable, tmp_path / "outer.py"])) == answer
+
+
+def test_a_pool_reuses_a_buffer_only_once_no_view_of_it_is_left():
+    pool = Pool(lambda: np.empty((4, 5), np.int16))
+    for keep in (lambda values: values[1:], lambda values: values.T, lambda values: values.data):
+        held = [keep(pool.array((4, 5))) for _ in range(7)]
+        assert not any(np.shares_memory(a, b) for a, b in combinations(held, 2))
+    assert len({pool.array((4, 5)).ctypes.data for _ in range(7)}) == 1

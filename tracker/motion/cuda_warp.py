@@ -1,7 +1,5 @@
 """Fields that stay on the GPU, and the warp there. Only what is asked for comes back, in pinned buffers."""
 
-import weakref
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,31 +8,19 @@ from numba import cuda
 from numba.cuda.cudadrv.driver import device_to_device
 
 from tracker.compute.cuda_device import CudaDevice
+from tracker.compute.pool import Pool
 from tracker.compute.team import columns, kernel, part, rows
 from tracker.geometry.grid import Array, Grid
 from tracker.motion.warp import Warper, mix, split
 from tracker.patient.scan import AIR_HU, Scan
 
 
-class _Pool:
-    """Buffers that are slow to make. Each is reused only once nothing refers to its holder."""
-
-    def __init__(self, make: Callable[[], Any]) -> None:
-        self._make, self._free = make, [make() for _ in range(4)]
-
-    def lend(self, hold: Callable[[Any], Any]) -> Any:
-        buffer = self._free.pop() if self._free else self._make()
-        weakref.finalize(holder := hold(buffer), self._free.append, buffer)
-        return holder
-
-
 class _Downloads:
     def __init__(self, shape: tuple[int, ...], dtype: type, stream: Any) -> None:
-        self._stream, self._dtype, self._pool = stream, dtype, _Pool(partial(cuda.pinned_array, shape, dtype))
+        self._stream, self._pool = stream, Pool(partial(cuda.pinned_array, shape, dtype))
 
     def __call__(self, on_gpu: Any) -> Array:
-        # Every view of what `frombuffer` makes refers to it, and not to the buffer behind it.
-        values = self._pool.lend(lambda buffer: np.frombuffer(buffer.data, self._dtype)).reshape(on_gpu.shape)
+        values = self._pool.array(on_gpu.shape)
         on_gpu.copy_to_host(values, self._stream)
         self._stream.synchronize()
         return values
@@ -53,7 +39,7 @@ class GpuFields:
 
     def __init__(self, grid: Grid) -> None:
         self._download = _Downloads((*grid.shape, 3), np.float32, cuda.stream())
-        self._pool = _Pool(partial(cuda.device_array, (*grid.shape, 3), np.float32))
+        self._pool = Pool(partial(cuda.device_array, (*grid.shape, 3), np.float32))
 
     def copy_of(self, dvf: Any, stream: Any) -> GpuField:
         field = self._pool.lend(partial(GpuField, self._download))

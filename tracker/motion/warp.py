@@ -8,11 +8,12 @@ from llvmlite import ir
 from numba import njit, types
 from numba.extending import intrinsic
 
+from tracker.compute.pool import Pool
 from tracker.compute.team import cached
 from tracker.geometry.grid import Array, Grid
 from tracker.geometry.sampling import bracket
 from tracker.patient.scan import AIR_HU, Scan
-from tracker.priority import yielding_pool
+from tracker.priority import WARPING, yielding_pool
 
 _FAST = {"fastmath": True, "error_model": "numpy"}
 _THREADS = min(os.cpu_count() or 1, 4)
@@ -120,7 +121,7 @@ def index_map(output: Grid, source: Grid) -> Array:
 
 
 # Its own threads, which sleep when idle: Numba's would spin, and a new frame must never wait behind a volume.
-_POOL = yielding_pool(_THREADS, "warp")
+_POOL = yielding_pool(_THREADS, "warp", WARPING)
 
 
 class Warper:
@@ -129,9 +130,10 @@ class Warper:
     def __init__(self, scan: Scan, dvf_grid: Grid, output: Grid) -> None:
         self.output, self._ct = output, np.ascontiguousarray(scan.hu)
         self._maps = index_map(output, dvf_grid), index_map(output, scan.grid)
+        self._volumes = Pool(lambda: np.empty(output.shape, np.int16))
 
     def warp(self, dvf: Array, nearest: bool = False) -> Array:
-        out = np.empty(self.output.shape, np.int16)
+        out = self._volumes.array(self.output.shape)
         ends = np.linspace(0, len(out), 3 * _THREADS + 1).astype(int).tolist()
         list(
             _POOL.map(lambda first, last: _warp(out, first, last, self._ct, dvf, *self._maps, nearest), ends, ends[1:])

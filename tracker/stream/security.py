@@ -12,7 +12,7 @@ import zmq
 import zmq.auth
 
 from tracker.errors import UndertowError
-from tracker.priority import yielding_pool
+from tracker.priority import SENDING, yielding_pool
 
 Role = Literal["cameras", "subscribers", "operators"]
 Socket = zmq.Socket[bytes]
@@ -107,7 +107,7 @@ class Doorkeeper:
 def bulk_context() -> zmq.Context[Socket]:
     """For arrays: its own thread moves their bytes, at a low priority, so that no cloud or state waits behind them."""
     context: zmq.Context[Socket] = zmq.Context()
-    with yielding_pool(1, "bulk") as pool:
+    with yielding_pool(1, "bulk", SENDING) as pool:
         pool.submit(lambda: context.socket(zmq.PAIR).close()).result()  # The first socket starts that thread.
     return context
 
