@@ -118,4 +118,4 @@ def test_gpu_engines_give_the_cpus_frame(case):
     for engine, row in zip(
         engines, time_engines(case, engines, breath_of_clouds(case, Load(points=20_000)), 10), strict=True
     ):
-        assert row.off_mm < (0.11 if engine.precision == "fp16" else 0.02) and row.off_hu <= 1
+        assert row.off_mm < (0.1 if engine.precision == "fp16" else 0.01) and row.off_hu <= 1

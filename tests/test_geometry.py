@@ -8,7 +8,7 @@ from tracker.errors import UndertowError
 from tracker.geometry.grid import Grid, resample
 from tracker.geometry.rigid import Rigid
 from tracker.geometry.room import patient_from_room, read_room, transform
-from tracker.geometry.sampling import solve_inverse
+from tracker.geometry.sampling import INVERSE_STEPS, invert, solve_inverse
 from tracker.motion.warp import Warper
 from tracker.patient.itk_images import itk_image
 from tracker.patient.scan import Scan
@@ -34,6 +34,8 @@ def test_warp_and_inverse_agree_with_simpleitk(seed):
     planned = output.centre_mm + rng.uniform(-2, 2, (5, 3))
     found = solve_inverse(dvf, field_grid, planned)
     assert np.allclose([oracle.TransformPoint(p) for p in found.tolist()], planned, atol=0.01)
+    invert(dvf, field_grid.frame, planned.astype(np.float32), INVERSE_STEPS, solved := np.empty((5, 4), np.float32))
+    assert solved[:, 3].max() < 0.01  # By how much it says that it missed.
 
 
 def test_warp_survives_absurd_fields():
