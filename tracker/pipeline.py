@@ -54,7 +54,7 @@ class Pipeline:
         self._latest, self._combined = put(Latest.empty(cells)), self._zeros(2, *cells)
         self._own, self._body, self._fields = put(model.own), put(model.body.tables), put(model.fields)
         self._amounts, self._rest_mm = self._zeros(len(model.own.rises_mm)), self._zeros(*cells)
-        self._lift, self._broken = self._zeros(*model.body.first_depth.shape), self._zeros(*model.grid.shape[:2])
+        self._lift = self._zeros(*model.body.first_depth.shape)
         self._frame, self._points_mm = put(model.grid.frame), put(np.array(points_mm, np.float32))
         self._given = Board(
             self._device,
@@ -99,10 +99,9 @@ class Pipeline:
     def _field_to_targets(self, dvf: Array) -> None:
         """Turns the cascade's `dvf` into the whole one, in place."""
         run, pose, moved = self._device, self._sensed.device.pose, self._moved.device
-        in_rows = dvf.reshape(*dvf.shape[:2], 3 * dvf.shape[2])
         run.crowd(add_phases, self._fields, self._amounts, dvf.reshape(dvf.size))
-        run.crowd(add_rigid, self._fields, pose, in_rows, self._broken)
-        run.team(find_depth, self._fields, pose, in_rows, self._broken, moved.depth_mm)
+        run.team(find_depth, self._fields, dvf, moved.depth_mm)
+        run.crowd(add_rigid, self._fields, pose, dvf.reshape(*dvf.shape[:2], 3 * dvf.shape[2]), moved.depth_mm)
         run.crowd(invert, dvf, self._frame, self._points_mm, INVERSE_STEPS, moved.found)
 
     def _sense(self, points: Array) -> None:

@@ -19,16 +19,22 @@ def bracket(index: float, size: int) -> tuple[int, float]:
 
 
 @part
+def trilinear(values: Array, k: int, j: int, i: int, c: float, b: float, a: float) -> float:
+    """Of [z, y, x] values, from each axis's `bracket`."""
+    found = 0.0
+    for dk in range(2):
+        near = values[k + dk, j, i] * (1 - a) + values[k + dk, j, i + 1] * a
+        far = values[k + dk, j + 1, i] * (1 - a) + values[k + dk, j + 1, i + 1] * a
+        found += (near * (1 - b) + far * b) * (c if dk else 1 - c)
+    return found
+
+
+@part
 def _interpolate(values: Array, frame: Array, x: float, y: float, z: float, channel: int) -> float:
     i, a = bracket((x - frame[0, 0]) / frame[1, 0], values.shape[2])
     j, b = bracket((y - frame[0, 1]) / frame[1, 1], values.shape[1])
     k, c = bracket((z - frame[0, 2]) / frame[1, 2], values.shape[0])
-    found = 0.0
-    for dk in range(2):
-        near = values[k + dk, j, i, channel] * (1 - a) + values[k + dk, j, i + 1, channel] * a
-        far = values[k + dk, j + 1, i, channel] * (1 - a) + values[k + dk, j + 1, i + 1, channel] * a
-        found += (near * (1 - b) + far * b) * (c if dk else 1 - c)
-    return found
+    return trilinear(values[:, :, :, channel], k, j, i, c, b, a)
 
 
 @kernel

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from engines.engine import Engine
-from tracker.compute.team import columns, each, kernel, part, rows, total
+from tracker.compute.team import columns, each, kernel, rows, total
 from tracker.geometry.grid import Array, resample, resample_field
 from tracker.motion.adaptation import OwnMotion
 from tracker.motion.reference import model_grid, reference_channels
@@ -27,18 +27,6 @@ class Fields(NamedTuple):
     lungs: Array  # [voxel, 3]: the z, y and x indices of a sample of them.
 
 
-@part
-def _movement(pose: Array) -> tuple[float, ...]:
-    return pose[0], pose[1], pose[2], pose[3] * _RADIANS, pose[4] * _RADIANS, pose[5] * _RADIANS
-
-
-@part
-def _shift(movement: tuple[float, ...], x: float, y: float, z: float) -> tuple[float, float, float]:
-    """As `Rigid.shifts_mm`."""
-    along_x, along_y, along_z, pitch, yaw, roll = movement
-    return along_x + yaw * z - roll * y, along_y + roll * x - pitch * z, along_z + pitch * y - yaw * x
-
-
 @kernel
 def add_phases(fields: Fields, amounts: Array, flat_dvf: Array) -> None:
     for phase in range(len(amounts)):
@@ -48,39 +36,37 @@ def add_phases(fields: Fields, amounts: Array, flat_dvf: Array) -> None:
 
 
 @kernel
-def add_rigid(fields: Fields, pose: Array, dvf: Array, broken: Array) -> None:
-    """A DVF pulls from the planning CT, so it gains the opposite of the movement.
+def find_depth(fields: Fields, dvf: Array, depth_mm: Array) -> None:
+    """The depth of breath: how far the lungs have moved toward the feet, on average."""
+    found = 0.0
+    for n in each(len(fields.lungs)):
+        found += dvf[fields.lungs[n, 0], fields.lungs[n, 1], fields.lungs[n, 2], 2]
+    found = total(found)
+    for _ in each(1):
+        depth_mm[0] = found / len(fields.lungs)
 
-    `dvf` is [z, y, x × 3]. Rows that hold no usable numbers are marked in `broken`.
+
+@kernel
+def add_rigid(fields: Fields, pose: Array, dvf: Array, depth_mm: Array) -> None:
+    """A DVF pulls from the planning CT, so it gains the opposite of `Rigid.shifts_mm`.
+
+    `dvf` is [z, y, x × 3]. If any of it is no usable number, `depth_mm` becomes NaN.
     """
-    (depth, height, length), movement = dvf.shape, _movement(pose)
+    depth, height, length = dvf.shape
+    along_x, along_y, along_z = pose[0], pose[1], pose[2]
+    pitch, yaw, roll = pose[3] * _RADIANS, pose[4] * _RADIANS, pose[5] * _RADIANS
     for row in rows(depth * height):
         k, j, absurd = row // height, row % height, 0
         line, y_mm, z_mm = dvf[k, j], fields.y_mm[j], fields.z_mm[k]
         for i in columns(0, length // 3):
-            x, y, z = _shift(movement, fields.x_mm[i], y_mm, z_mm)
-            at = np.uint32(i) * np.uint32(3)
-            x, y, z = line[at] - x, line[at + _Y] - y, line[at + _Z] - z
+            at, x_mm = np.uint32(i) * np.uint32(3), fields.x_mm[i]
+            x = line[at] - (along_x + yaw * z_mm - roll * y_mm)
+            y = line[at + _Y] - (along_y + roll * x_mm - pitch * z_mm)
+            z = line[at + _Z] - (along_z + pitch * y_mm - yaw * x_mm)
             line[at], line[at + _Y], line[at + _Z] = x, y, z
             absurd += 0 if abs(x) + abs(y) + abs(z) < _ABSURD_MM else 1
         if absurd:
-            broken[k, j] = 1
-
-
-@kernel
-def find_depth(fields: Fields, pose: Array, dvf: Array, broken: Array, depth_mm: Array) -> None:
-    """The depth of breath: how far the lungs have moved toward the feet, on average. NaN if any row is `broken`."""
-    found, movement = 0.0, _movement(pose)
-    for n in each(len(fields.lungs)):
-        k, j, i = fields.lungs[n, 0], fields.lungs[n, 1], fields.lungs[n, 2]
-        found += dvf[k, j, 3 * i + 2] + _shift(movement, fields.x_mm[i], fields.y_mm[j], fields.z_mm[k])[2]
-    for k in rows(broken.shape[0]):
-        for j in columns(0, broken.shape[1]):
-            if broken[k, j]:
-                found, broken[k, j] = math.nan, 0
-    found = total(found)
-    for _ in each(1):
-        depth_mm[0] = found / len(fields.lungs)
+            depth_mm[0] = math.nan
 
 
 class MotionModel:

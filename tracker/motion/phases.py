@@ -51,12 +51,12 @@ class Registered:
         return float(-depths.min() / max(np.ptp(depths), 1e-6))
 
     def summary(self, anatomy: Anatomy) -> Phases:
-        skin, errors = Skin(anatomy), []
+        skin, in_lungs, errors = Skin(anatomy), self.dvfs[:, self.lungs], []
         for left_out in range(len(self.names) if len(self.names) > 1 else 0):
             amounts = blend_matrix(skin, np.delete(self.rises_mm, left_out, 0)) @ self.rises_mm[left_out].ravel()
-            missed = np.tensordot(np.insert(amounts, left_out, -1), self.dvfs[:, self.lungs], 1)
+            missed = np.tensordot(np.insert(amounts, left_out, -1), in_lungs, 1)
             errors.append(np.linalg.norm(missed, axis=1).mean())
-        no_motion_mm = float(np.linalg.norm(self.dvfs[:, self.lungs], axis=-1).mean())
+        no_motion_mm = float(np.linalg.norm(in_lungs, axis=-1).mean())
         return Phases(self.names, self.grid, float(np.mean(errors)) if errors else None, no_motion_mm)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from tracker.compute.team import cached
 from tracker.errors import UndertowError
 from tracker.geometry.grid import Array
-from tracker.geometry.sampling import bracket
+from tracker.geometry.sampling import bracket, trilinear
 from tracker.patient.contours import edges_of, slabs, spans
 from tracker.review.dose_grid import Dose
 
@@ -44,11 +44,7 @@ def _add_plane(
                         totals[3] += volume
                         continue
                     i, a = bracket(u, dose.shape[2])
-                    gy = 0.0
-                    for dk in range(2):
-                        near = dose[k + dk, j, i] * (1 - a) + dose[k + dk, j, i + 1] * a
-                        far = dose[k + dk, j + 1, i] * (1 - a) + dose[k + dk, j + 1, i + 1] * a
-                        gy += (near * (1 - b) + far * b) * (c if dk else 1 - c)
+                    gy = trilinear(dose, k, j, i, c, b, a)
                     bins[min(max(int(gy * per_gy), 0), len(bins) - 1)] += volume
                     totals[0] += gy * volume
                     totals[1], totals[2] = min(totals[1], gy), max(totals[2], gy)

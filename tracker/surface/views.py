@@ -123,18 +123,18 @@ class Views:
 
     def add(self, view: View, turn: Array, ages_us: Array) -> None:
         """Write the view's slot and the time since its last in `turn`, and each slot's age, or −1, in `ages_us`."""
-        now_us = max([view.t_capture_us, *(other.t_capture_us for _, other in self._latest.values())])
-        latest = {name: (n, v) for name, (n, v) in self._latest.items() if now_us - v.t_capture_us < 10 * MAX_AGE_US}
-        if view.camera in latest:
-            slot, before = latest[view.camera]
+        others = {name: kept for name, kept in self._latest.items() if name != view.camera}
+        now_us = max([view.t_capture_us, *(v.t_capture_us for _, v in others.values())])
+        others = {name: (n, v) for name, (n, v) in others.items() if now_us - v.t_capture_us < 10 * MAX_AGE_US}
+        if view.camera in self._latest:
+            slot, before = self._latest[view.camera]
             step_us = view.t_capture_us - before.t_capture_us
-        elif free := set(range(MAX_CAMERAS)) - {slot for slot, _ in latest.values()}:
+        elif free := set(range(MAX_CAMERAS)) - {slot for slot, _ in others.values()}:
             slot, step_us = min(free), 0
         else:
             raise Fault(Reason.FLOOD)
-        turn[:] = slot, step_us if 0 < step_us < 2 * MAX_AGE_US and len(latest) > 1 else 0
-        self._latest = latest | {view.camera: (slot, view)}
-        now_us = max(other.t_capture_us for _, other in self._latest.values())
+        turn[:] = slot, step_us if others and 0 < step_us < 2 * MAX_AGE_US else 0
+        self._latest = others | {view.camera: (slot, view)}
         ages_us[:] = -1
         for slot, other in self._latest.values():
             if now_us - other.t_capture_us <= MAX_AGE_US:
